@@ -1,0 +1,110 @@
+"""Open a model, leaving its large tensors where they are."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from onnxwright._errors import UsageError
+from onnxwright._io import text, wire
+from onnxwright._io.external import attach_external_data, tensors_in
+from onnxwright._io.files import OpenFile
+from onnxwright._io.foreign import foreign_kind
+from onnxwright._ir import Payloads
+
+Source: TypeAlias = "str | os.PathLike[str] | ModelProto"
+
+
+@dataclass
+class Document:
+    """A model's proto, with markers for the `payloads` that are not in memory. Never changed."""
+
+    proto: ModelProto
+    payloads: Payloads
+    path: Path | None = None
+    data_files: list[Path] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """The bytes that the model takes, its data files included."""
+        if self.path is None:
+            return self.proto.ByteSize()
+        return sum(path.stat().st_size for path in {self.path, *self.data_files})
+
+    @property
+    def binary_path(self) -> Path | None:
+        """The file, if a runtime can be given it as it is."""
+        return None if self.path is None or self.path.suffix in text.SUFFIXES else self.path
+
+
+def read(source: Source) -> Document:
+    if isinstance(source, ModelProto):
+        return _from_memory(source)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"Expected a path or an onnx.ModelProto, not {type(source).__name__}.")
+    path, payloads = Path(source), Payloads()
+    try:
+        file = OpenFile(path)
+    except FileNotFoundError:
+        raise UsageError(f"{path} does not exist.") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    if not file.size:
+        raise UsageError(f"{path} is empty. Copy or download it again.")
+    if kind := foreign_kind(file.read(0, min(file.size, 512))):
+        raise UsageError(f"{path} {kind}")
+    if path.suffix in text.SUFFIXES:
+        proto, may_refer = text.parse_text(file.read(0, file.size), path), True
+    else:
+        proto, may_refer = _parse_binary(file, payloads)
+    _require_model(proto, str(path))
+    data_files = attach_external_data(proto, path, payloads) if may_refer else []
+    return Document(proto, payloads, path, data_files)
+
+
+def _from_memory(proto: ModelProto) -> Document:
+    _require_model(proto, "The ModelProto")
+    try:
+        for tensor in tensors_in(proto):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                raise UsageError(
+                    f"The external data of tensor '{tensor.name}' is not loaded."
+                    " Pass the model's path instead of the proto."
+                )
+    except RecursionError:
+        raise UsageError(_too_deep("The ModelProto")) from None
+    return Document(proto, Payloads())
+
+
+def _require_model(proto: ModelProto, subject: str) -> None:
+    if not proto.HasField("graph"):
+        raise UsageError(f"{subject} holds no graph. It is not an ONNX model, or is cut short.")
+
+
+def _too_deep(subject: object) -> str:
+    return f"{subject} nests subgraphs deeper than the limit of {wire.MOST_NESTED_GRAPHS}."
+
+
+def _parse_binary(file: OpenFile, payloads: Payloads) -> tuple[ModelProto, bool]:
+    """The proto, and whether it may refer to external data."""
+    try:
+        data = wire.skeleton(file, payloads)
+        return ModelProto.FromString(data), b"\x08location" in data or b"\x70\x01" in data
+    except (wire.Malformed, DecodeError) as error:
+        if isinstance(error, wire.TooDeep) or "depth" in str(error).lower():
+            raise UsageError(_too_deep(file.path)) from None
+        head = file.read(0, min(file.size, 512))
+        if (
+            isinstance(error, wire.Truncated) and head[0] == 0x08
+        ):  # Writers put the IR version first.
+            raise UsageError(
+                f"{file.path} is truncated: it has {file.size:,} bytes, and its contents need"
+                f" at least {error.needed:,}. Copy or download it again."
+            ) from None
+        hint = " If it is ONNX text, name it *.onnxtxt." if b"ir_version" in head else ""
+        raise UsageError(f"{file.path} is not an ONNX model, or is damaged.{hint}") from None

@@ -1,0 +1,205 @@
+"""Stream a model into a hidden folder beside its destination, then move it into place."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from onnx import ModelProto, TensorProto
+
+from onnxwright._errors import UsageError
+from onnxwright._io import text, wire
+from onnxwright._io.external import tensors_in
+from onnxwright._io.reader import Document
+from onnxwright._ir import Payloads, Span, Tensor
+from onnxwright._ir.tensor import CHUNK, LARGE
+
+PROTOBUF_LIMIT = 2**31 - 1
+_PAGE = 4096
+
+
+def materialize(proto: ModelProto, payloads: Payloads) -> ModelProto:
+    """A self-contained copy of `proto`, with its payloads in memory."""
+    whole = ModelProto()
+    whole.CopyFrom(proto)
+    for tensor in tensors_in(whole):
+        if (payload := payloads.find(tensor.raw_data)) is not None:
+            tensor.raw_data = bytes(payload.read() if isinstance(payload, Span) else payload.raw())
+    return whole
+
+
+class StagedModel:
+    """A model written where nobody looks. Leaving the `with` block without `commit` removes it."""
+
+    def __init__(self, destination: Path, source: Document | None = None) -> None:
+        self.destination = destination
+        self._external = bool(source and source.data_files)
+        self._data_name = _free_data_name(destination, source)
+        self._skeleton, self._payloads = b"", Payloads()
+        if destination.exists() and not destination.is_file():
+            kind = "a folder" if destination.is_dir() else "not a regular file"
+            raise UsageError(f"Cannot write {destination}: it is {kind}.")
+        with self._explaining():
+            self._folder = Path(tempfile.mkdtemp(prefix=".onnxwright-", dir=destination.parent))
+        self.path = self._folder / destination.name
+        self._data = self._folder / self._data_name
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in (self.path, self._data) if path.exists())
+
+    def write(self, proto: ModelProto, payloads: Payloads) -> None:
+        with self._explaining():
+            self._data.unlink(missing_ok=True)
+            if self.path.suffix in text.SUFFIXES:
+                self.path.write_bytes(text.format_text(materialize(proto, payloads)))
+                return
+            self._skeleton, self._payloads = _serialized(proto, payloads), payloads
+            pieces = wire.splice(self._skeleton, payloads, wire.embedded)
+            if self._external or sum(map(wire.length_of, pieces)) > PROTOBUF_LIMIT:
+                pieces, data = self._parted(self._data_name)
+                if data:
+                    _write_pieces(self._data, data)
+            _write_pieces(self.path, pieces)
+
+    def _parted(self, location: str) -> tuple[list[wire.Piece], list[wire.Piece]]:
+        """The pieces of a model that keeps its payloads in `location`, and of that file."""
+        data: list[wire.Piece] = []
+        end = 0
+
+        def reference(payload: Span | Tensor) -> list[wire.Piece]:
+            nonlocal end
+            length = wire.length_of(payload)
+            gap = -end % (_PAGE if length >= 16 * _PAGE else 16)  # Runtimes map large tensors.
+            fields = TensorProto(data_location=TensorProto.EXTERNAL)
+            for key, value in (("location", location), ("offset", end + gap), ("length", length)):
+                fields.external_data.add(key=key, value=str(value))
+            data.extend([bytes(gap), payload])
+            end += gap + length
+            return [fields.SerializeToString()]
+
+        return wire.splice(self._skeleton, self._payloads, reference), data
+
+    def commit(self) -> None:
+        """Replace the destination. At every moment, the model there and its data agree."""
+        final_data = self.destination.parent / self._data_name
+        with self._explaining():
+            replacing = self.destination.exists()
+            if replacing:
+                shutil.copymode(self.destination, self.path)
+                for path in (self.path, self._data):
+                    _flush(path)
+            if self._data.exists() and replacing and final_data.exists():
+                self._commit_over_old_data(final_data)
+                return
+            if self._data.exists():
+                self._data.replace(final_data)
+            self.path.replace(self.destination)
+
+    def _commit_over_old_data(self, final_data: Path) -> None:
+        """Go by way of a model that reads the staged data, so that neither rename breaks it."""
+        twin, bridge = self._folder / "twin.tmp", self._folder / "bridge.tmp"
+        try:
+            os.link(self._data, twin)
+        except OSError:
+            shutil.copyfile(self._data, twin)
+        _write_pieces(bridge, self._parted(f"{self._folder.name}/{self._data_name}")[0])
+        _flush(bridge)
+        try:
+            bridge.replace(self.destination)
+        finally:
+            # Once the bridge is in place, not even Ctrl-C may leave it without its data.
+            if not bridge.exists():
+                twin.replace(final_data)
+                self.path.replace(self.destination)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reasons = {
+                errno.ENOENT: "its folder does not exist",
+                errno.ENOSPC: "the disk is full",
+                errno.EACCES: "its folder is not writable (permission denied)",
+            }
+            reason = reasons.get(error.errno or 0, str(error.strerror).lower())
+            raise UsageError(f"Cannot write {self.destination}: {reason}.") from None
+
+
+def _free_data_name(destination: Path, source: Document | None) -> str:
+    """`out.onnx.data`, unless the input, which is to survive, keeps its data there."""
+    taken: set[Path] = set()
+    if source and source.path and _place(source.path) != _place(destination):
+        if _place(destination) in map(_place, source.data_files):
+            raise UsageError(f"Cannot write {destination}: it holds the input's external data.")
+        taken = {_place(source.path), *map(_place, source.data_files)}
+        taken |= {path.resolve() for path in taken}
+    names = (f"{destination.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
+    return next(name for name in names if _place(destination.parent / name) not in taken)
+
+
+def _place(path: Path) -> Path:
+    return path.parent.resolve() / path.name
+
+
+def _serialized(proto: ModelProto, payloads: Payloads) -> bytes:
+    try:
+        data = proto.SerializeToString()
+        if len(data) <= PROTOBUF_LIMIT // 2:
+            return data
+    except Exception:  # Protobuf's error for a message over 2 GB differs between releases.
+        pass
+    # Tensors of a model that came from memory are still inside the proto.
+    light = ModelProto()
+    light.CopyFrom(proto)
+    for original, tensor in zip(tensors_in(proto), tensors_in(light)):
+        if len(tensor.raw_data) >= LARGE:
+            tensor.raw_data = payloads.marker(Tensor.from_proto(original, payloads))
+    return light.SerializeToString()
+
+
+def _flush(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _write_pieces(path: Path, pieces: Iterable[wire.Piece]) -> None:
+    with path.open("wb") as file:
+        for piece in pieces:
+            if isinstance(piece, Span):
+                _copy(piece, file)
+            else:
+                file.write(piece if isinstance(piece, bytes) else piece.raw())
+
+
+def _copy(span: Span, file: BinaryIO) -> None:
+    done = 0
+    if span.length >= 16 * _PAGE and hasattr(os, "copy_file_range"):
+        file.flush()
+        try:
+            while done < span.length:
+                left, start = span.length - done, span.offset + done
+                if not (
+                    count := os.copy_file_range(span.file.fileno(), file.fileno(), left, start)
+                ):
+                    break
+                done += count
+        except OSError:
+            pass  # Not every file system can. A real fault shows again below.
+    for start in range(done, span.length, CHUNK):
+        file.write(span.read(start, CHUNK).data)

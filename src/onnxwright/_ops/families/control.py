@@ -1,0 +1,232 @@
+"""If, Loop, Scan and SequenceMap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from onnxwright._dims import UNKNOWN, Dim, maximum, symbols
+from onnxwright._ir import Fact, Graph, Node, Value, dtypes
+from onnxwright._ir.fact import SequenceFact
+from onnxwright._ops import fallback
+from onnxwright._ops.merging import common, map_sizes, outline
+from onnxwright._ops.registry import infers
+from onnxwright._ops.site import Site
+
+if TYPE_CHECKING:
+    from onnxwright._ops.inference import Scope
+
+_MOST_NESTED_FIXED_POINTS = 4
+
+
+def _body(site: Site, name: str, inputs: int, outputs: int) -> Graph:
+    graph: Graph = site.attr(name)
+    given = [value for value in graph.inputs if value.tensor is None]
+    if (len(given), len(graph.outputs)) != (inputs, outputs):
+        site.fail(
+            "subgraph-signature",
+            f"Its {name} has {len(given)} inputs and {len(graph.outputs)} outputs,"
+            f" but needs {inputs} and {outputs}.",
+        )
+    return graph
+
+
+def _check_same_type(site: Site, first: Fact, second: Fact, what: str) -> None:
+    names = [
+        (fact.type_name or "").removeprefix("optional(").rstrip(")") for fact in (first, second)
+    ]
+    if all(names) and names[0] != names[1]:
+        site.fail("subgraph-signature", f"{what} is {first} on one side and {second} on the other.")
+
+
+def _depends_on_sizes(condition: Value) -> bool:
+    pending, seen = [condition], {condition}
+    while pending and len(seen) < 200:
+        if producer := pending.pop().producer:
+            if producer.op in ("Shape", "Size"):
+                return True
+            pending += [value for value in producer.inputs if value not in seen]
+            seen.update(producer.inputs)
+    return False
+
+
+@infers("If")
+def conditional(site: Site) -> list[Fact]:
+    scope, count = site.scope, len(site.node.outputs)
+    graphs = [_body(site, name, 0, count) for name in ("then_branch", "else_branch")]
+    taken = site.scalar(0)
+    if isinstance(taken, int):
+        graph = graphs[not taken]
+        scope.branches[graph] = scope
+        return scope.infer_graph(graph)
+    inner = [scope.branch(), scope.branch()]
+    results = [branch.infer_graph(graph) for branch, graph in zip(inner, graphs)]
+    sound = [not any(fault.is_error for fault in branch.faults) for branch in inner]
+    if any(sound) and not all(sound):
+        if scope.inference.model.resized or _depends_on_sizes(site.node.inputs[0]):
+            for fault in inner[sound[0]].faults:  # These sizes may never take that branch.
+                fault.is_error = False
+    for graph, branch in zip(graphs, inner):
+        scope.adopt(graph, branch)
+
+    def agree(*dims: Dim) -> Dim:
+        for dim in dims:
+            outer = scope.knowledge.resolve(scope.inference.widen(dim))
+            if all(branch.knowledge.resolve(outer) == own for branch, own in zip(inner, dims)):
+                return outer
+        return UNKNOWN
+
+    site.reason = "its branches give different sizes"
+    for index, (first, second) in enumerate(zip(*results)):
+        _check_same_type(site, first, second, f"Output {index}")
+    return [common(first, second, agree) for first, second in zip(*results)]
+
+
+class _Iteration:
+    """A body's facts at a fixed point of its carried values."""
+
+    def __init__(
+        self,
+        site: Site,
+        body: Graph,
+        before: list[Fact],
+        carried: Sequence[Fact],
+        after: list[Fact],
+        skipped: int,
+    ) -> None:
+        self.site, inference = site, site.scope.inference
+        self._outer_names = set(inference.origins)
+        self.carried = [map_sizes(fact, lambda dim: dim) for fact in carried]
+        if _loop_depth(site.node) > _MOST_NESTED_FIXED_POINTS:
+            self.carried = [common(fact, Fact(fact.dtype)) for fact in self.carried]
+        site.reason = "it changes from one iteration to the next"
+        while True:
+            self.scope: Scope = site.scope.branch()
+            given = [*before, *self.carried, *after]
+            named = [
+                self.scope.settle(fact, site, value) for fact, value in zip(given, body.inputs)
+            ]
+            self.results = self.scope.infer_graph(body, named)
+            widened = []
+            for index, (old, new) in enumerate(zip(self.carried, self.results[skipped:])):
+                _check_same_type(site, old, new, f"Carried value {index}")
+                merged = common(old, self.outside(new), self._unchanged)
+                widened.append(map_sizes(merged, lambda dim: dim))
+            if list(map(outline, widened)) == list(map(outline, self.carried)):
+                break
+            self.carried = widened
+        site.scope.adopt(body, self.scope)
+        for value, fact in zip(body.inputs, given):
+            declared = value.declared.type.tensor_type.elem_type if value.declared else 0
+            _check_same_type(site, fact, Fact(declared), f"Body input '{value.name}'")
+
+    def _unchanged(self, old: Dim, new: Dim) -> Dim:
+        resolve = self.scope.knowledge.resolve
+        return old if resolve(old) == resolve(new) else UNKNOWN
+
+    def outside(self, fact: Fact) -> Fact:
+        """The fact without what holds in one iteration only."""
+        scope = self.site.scope
+
+        def lasting(dim: Dim) -> Dim:
+            if any(each.fresh and each.name not in self._outer_names for each in symbols(dim)):
+                return UNKNOWN
+            return scope.knowledge.resolve(scope.inference.widen(dim))
+
+        return map_sizes(fact, lasting)
+
+
+def _loop_depth(node: Node) -> int:
+    owner = node.graph.owner
+    return (node.op != "If") + (_loop_depth(owner) if owner else 0)
+
+
+def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
+    if fact.shape is None:
+        return Fact(fact.dtype)
+    return Fact(fact.dtype, (*fact.shape[:axis], length, *fact.shape[axis:]))
+
+
+def never_stops(body: Graph) -> bool:
+    """Whether a Loop's body always asks for another iteration."""
+    going = body.outputs[0]
+    while identity := going.produced_by("Identity"):
+        going = identity.inputs[0]
+    return going is body.inputs[1] or going.fact.items == (1,)
+
+
+def _counter(value: Value, dtype: int) -> Fact:
+    """onnxruntime gives the iteration number and the condition the rank that the body declares."""
+    tensor = value.declared.type.tensor_type if value.declared else None
+    if tensor is None or not tensor.HasField("shape"):
+        return Fact(dtype)
+    return Fact(dtype, (1,) if tensor.shape.dim else ())
+
+
+@infers("Loop")
+def loop(site: Site) -> list[Fact]:
+    carried = site.facts[2:]
+    if len(site.node.outputs) < len(carried):
+        site.fail("output-count", f"It carries {len(carried)} values, but has fewer outputs.")
+    body = _body(site, "body", 2 + len(carried), 1 + len(site.node.outputs))
+    limit, going = site.scalar(0), site.scalar(1) if site.has(1) else 1
+    counters = [_counter(body.inputs[0], dtypes.INT64), _counter(body.inputs[1], dtypes.BOOL)]
+    reported = len(site.scope.faults)
+    iteration = _Iteration(site, body, counters, carried, [], 1)
+    _check_same_type(site, iteration.results[0], Fact(dtypes.BOOL), "The condition")
+    if going == 0 or limit == 0:
+        del site.scope.faults[reported:]
+    trips = maximum(limit, 0) if going == 1 and never_stops(body) else UNKNOWN
+    scanned = iteration.results[1 + len(carried) :]
+    if trips is UNKNOWN and scanned:
+        trips = site.scope.inference.fresh(site.node, "its number of iterations depends on data")
+    return [*iteration.carried, *(_stacked(iteration.outside(fact), 0, trips) for fact in scanned)]
+
+
+@infers("Scan")
+def scan(site: Site) -> list[Fact]:
+    if site.opset < 9:
+        return fallback.derive(site)
+    scans = site.count("num_scan_inputs")
+    states = len(site.facts) - scans
+    outputs = len(site.node.outputs) - states
+    if states < 0 or outputs < 0:
+        site.fail(
+            "attribute-value", f"num_scan_inputs={scans} does not fit its inputs and outputs."
+        )
+    body = _body(site, "body", len(site.facts), len(site.node.outputs))
+    for side, count in (("input", scans), ("output", outputs)):
+        for name in (f"scan_{side}_axes", f"scan_{side}_directions"):
+            if len(site.attr(name) or range(count)) != count:
+                site.fail("attribute-length", f"Attribute {name} needs {count} entries.")
+    length: Dim = UNKNOWN
+    slices = []
+    for fact, axis in zip(site.facts[states:], site.attr("scan_input_axes") or [0] * scans):
+        shape = fact.shape
+        if shape is not None:
+            axis = site.axis(axis, len(shape))
+            length = site.same(
+                length, shape[axis], "dimension-mismatch", "It scans {} and {} steps."
+            )
+            shape = (*shape[:axis], *shape[axis + 1 :])
+        slices.append(Fact(fact.dtype, shape))
+    iteration = _Iteration(site, body, [], site.facts[:states], slices, 0)
+    results = list(iteration.carried)
+    for fact, axis in zip(
+        iteration.results[states:], site.attr("scan_output_axes") or [0] * outputs
+    ):
+        at = 0 if fact.rank is None else site.axis(axis, fact.rank + 1)
+        results.append(_stacked(iteration.outside(fact), at, length))
+    return results
+
+
+@infers("SequenceMap")
+def sequence_map(site: Site) -> list[Fact]:
+    body = _body(site, "body", len(site.facts), len(site.node.outputs))
+    members = [
+        f.element if isinstance(f, SequenceFact) else f.without_contents() for f in site.facts
+    ]
+    first = site.facts[0]
+    length = first.length if isinstance(first, SequenceFact) else UNKNOWN
+    iteration = _Iteration(site, body, members, [], [], 0)
+    return [SequenceFact(iteration.outside(fact), length) for fact in iteration.results]

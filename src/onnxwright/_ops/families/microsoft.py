@@ -1,0 +1,162 @@
+"""The operators that onnxruntime's transformer optimizer and quantizers write."""
+
+from __future__ import annotations
+
+from onnxwright._dims import UNKNOWN
+from onnxwright._ir import Fact, dtypes
+from onnxwright._ops.families.joining import joined
+from onnxwright._ops.families.linear import general_product, matrix_product
+from onnxwright._ops.families.pooling import pooled
+from onnxwright._ops.registry import infers
+from onnxwright._ops.site import Site
+
+
+def _ms(names: str) -> list[str]:
+    return [f"com.microsoft::{name}" for name in names.split()]
+
+
+@infers(
+    *_ms("Gelu FastGelu BiasGelu QuickGelu BiasSoftmax BiasAdd GroupNorm RotaryEmbedding Inverse"),
+    *_ms("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax LongformerAttention MoE QMoE"),
+)
+def shape_preserving(site: Site) -> Fact:
+    shape = site.fact(0).shape
+    if shape and site.node.op in ("FastGelu", "BiasGelu"):
+        site.expect(1, shape[-1:], "bias-length")
+    return site.like(shape)
+
+
+@infers(*_ms("SkipGroupNorm"))
+def skip_group_norm(site: Site) -> list[Fact]:
+    return [site.like(site.fact(0).shape)] * 2
+
+
+@infers(*_ms("BiasSplitGelu"))
+def bias_split_gelu(site: Site) -> Fact:
+    shape = site.shape(least=1)
+    return site.like((*shape[:-1], shape[-1] // 2))
+
+
+@infers(*_ms("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
+def skip_layer_normalization(site: Site) -> list[Fact]:
+    shape = site.shape(least=1)
+    for index in range(2, len(site.facts)):
+        site.expect(index, shape[-1:], "parameter-length")
+    statistic = Fact(dtypes.FLOAT, (*shape[:-1], 1))
+    return [site.like(shape), statistic, statistic, site.like(shape)]
+
+
+@infers(*_ms("EmbedLayerNormalization QEmbedLayerNormalization"))
+def embed_layer_normalization(site: Site) -> list[Fact]:
+    batch, steps = site.ranked(0, 2)
+    dtype = dtypes.FLOAT if site.node.op[0] == "Q" else site.fact(2).dtype
+    embedded = Fact(dtype, (batch, steps, site.ranked(2, 2)[1]))
+    return [embedded, Fact(dtypes.INT32, (batch,)), embedded]
+
+
+@infers(*_ms("Attention QAttention"))
+def fused_attention(site: Site) -> list[Fact]:
+    batch, steps, _ = site.ranked(0, 3)
+    quantized, heads = site.node.op == "QAttention", site.count("num_heads")
+    hidden = (site.attr("qkv_hidden_sizes") or [site.ranked(1, 2)[1] // 3])[-1]
+    dtype, past = site.fact(2 if quantized else 0).dtype, 8 if quantized else 4
+    total = site.ranked(past, 5)[3] if site.has(past) else 0
+    total += 0 if site.attr("past_present_share_buffer") else steps
+    return [
+        Fact(dtype, (batch, steps, hidden)),
+        Fact(dtype, (2, batch, heads, total, hidden // heads)),
+    ]
+
+
+@infers(*_ms("MultiHeadAttention"))
+def multi_head_attention(site: Site) -> list[Fact]:
+    query, heads = site.ranked(0, 3, 5), site.count("num_heads")
+    size = query[4] if len(query) == 5 else query[2] // heads
+    value_size, new = size, query[1]
+    if site.has(1):
+        key = site.ranked(1, 3, 4, 5)
+        new = key[2] if len(key) == 4 else key[1]
+    if site.has(2):
+        value = site.ranked(2, 3, 4)
+        value_size = value[3] if len(value) == 4 else value[2] // heads
+    total = UNKNOWN if site.has(8) else new + (site.ranked(6, 4)[2] if site.has(6) else 0)
+    caches = [site.like((query[0], heads, total, width)) for width in (size, value_size)]
+    return [site.like((*query[:2], heads * value_size)), *caches]
+
+
+@infers(*_ms("GroupQueryAttention"))
+def group_query_attention(site: Site) -> list[Fact]:
+    batch, steps, width = site.ranked(0, 3)
+    heads, shared = site.count("num_heads"), site.count("kv_num_heads")
+    size = width // (heads if site.has(1) else heads + 2 * shared)
+    site.reason = "the cache may grow or be updated in place"
+    dtype = site.fact(3 if site.has(3) else 0).dtype
+    cached = site.ranked(3, 4)[3] if site.has(3) else size
+    cache = Fact(dtype, (batch, shared, site.scope.inference.fresh(site.node, site.reason), cached))
+    return [site.like((batch, steps, heads * size)), cache, cache]
+
+
+@infers(*_ms("RelativePositionBias"))
+def relative_position_bias(site: Site) -> Fact:
+    return site.like((1, site.ranked(0, 2)[1], site.scalar(1), site.scalar(2)))
+
+
+@infers(*_ms("FusedMatMul TransposeMatMul GemmFastGelu"))
+def fused_matmul(site: Site) -> Fact:
+    operands = []
+    for index, side in enumerate("AB"):
+        shape = site.shape(index, least=1)
+        if site.attr(f"transBatch{side}") and len(shape) > 2:
+            shape = (*shape[1:-1], shape[0], shape[-1])
+        operands.append((*shape[:-2], *shape[-2:][::-1]) if site.attr(f"trans{side}") else shape)
+    return site.like(matrix_product(site, *operands))
+
+
+@infers(*_ms("DynamicQuantizeMatMul MatMulIntegerToFloat"))
+def dequantizing_matmul(site: Site) -> Fact:
+    return site.like(matrix_product(site, site.shape(0, least=1), site.shape(1, least=1)), 2)
+
+
+@infers(*_ms("MatMulNBits MatMulBnb4"))
+def packed_matmul(site: Site) -> Fact:
+    return site.like(matrix_product(site, site.shape(least=1), (site.count("K"), site.count("N"))))
+
+
+@infers(*_ms("GatherBlockQuantized"))
+def gather_block_quantized(site: Site) -> Fact:
+    shape = list(site.shape(0, least=1))
+    axis = site.axis(site.attr("gather_axis", 0), len(shape))
+    if site.facts[0].dtype == dtypes.UINT8:
+        shape[-1] *= 8 // site.count("bits", 4)
+    return site.like((*shape[:axis], *site.shape(1), *shape[axis + 1 :]), 2)
+
+
+@infers(*_ms("QGemm"))
+def quantized_gemm(site: Site) -> Fact:
+    return Fact(site.fact(8).dtype if site.has(8) else dtypes.FLOAT, general_product(site, 0, 3))
+
+
+@infers(*_ms("QLinearAdd QLinearMul"))
+def quantized_binary(site: Site) -> Fact:
+    return site.like(site.broadcast(site.shape(0), site.shape(3)))
+
+
+@infers(*_ms("QLinearWhere"))
+def quantized_where(site: Site) -> Fact:
+    return site.like(site.broadcast(site.shape(0), site.shape(1), site.shape(4)), 1)
+
+
+@infers(*_ms("QLinearConcat"))
+def quantized_concat(site: Site) -> Fact:
+    return site.like(joined(site, site.facts[2::3], site.count("axis", least=-64)), 2)
+
+
+@infers(*_ms("QLinearAveragePool QLinearGlobalAveragePool NhwcMaxPool"))
+def quantized_pool(site: Site) -> Fact:
+    shape = site.shape(least=3)
+    channels_last = site.attr("channels_last") or site.node.op == "NhwcMaxPool"
+    if channels_last:
+        shape = (shape[0], shape[-1], *shape[1:-1])
+    whole = "Global" in site.node.op
+    shape = (*shape[:2], *[1] * (len(shape) - 2)) if whole else pooled(site, shape)
+    return site.like((shape[0], *shape[2:], shape[1]) if channels_last else shape)

@@ -1,0 +1,251 @@
+"""Walk a model and give every value its fact."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from onnx import FunctionProto
+
+from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, Knowledge, substitute, symbol, symbols
+from onnxwright._ir import UNTYPED, Fact, Graph, Model, Node, Value
+from onnxwright._ir.from_proto import instantiate
+from onnxwright._ir.graph import ABSENT
+from onnxwright._ir.payload import payload_problem
+from onnxwright._ir.types import fact_from_type
+from onnxwright._ops import fallback
+from onnxwright._ops.contents import with_contents
+from onnxwright._ops.registry import INFER, PLAN
+from onnxwright._ops.schemas import schema_for
+from onnxwright._ops.site import Fault, Site, Undetermined
+
+_LONGEST_EXPRESSION = 400
+_PLACEHOLDER = re.compile(r"(?i)\W*|-?\d+|none|null|unk|unknown|dyn|dynamic|any")
+
+
+class Origin(NamedTuple):
+    """Where a fresh size, or a value of unknown rank, arose."""
+
+    node: Node
+    reason: str
+
+
+class Inference:
+    """One pass over a model. Without `trust_declared`, only types and ranks are taken from the
+    annotations on operators that are not understood.
+    """
+
+    def __init__(self, model: Model, *, trust_declared: bool = True) -> None:
+        self.model, self.trust_declared = model, trust_declared
+        self.named: dict[str, Dim] = {}
+        self.origins: dict[str | Value, Origin] = {}
+        self.bodies: dict[Node, Graph] = {}
+        self.preferences: dict[Condition, None] = {}
+        """Not proven to be needed, but usual: that sizes which meet in a broadcast are equal."""
+        self.guessed = False
+        self._taken = {
+            dim.dim_param
+            for value in model.graph.inputs
+            if value.declared
+            for dim in value.declared.type.tensor_type.shape.dim
+        }
+        self._fresh_count = 0
+        self.root = Scope(self)
+
+    def start(self, nonempty: Iterable[str] = (), conditions: Iterable[Condition] = ()) -> Scope:
+        """Give the main graph's inputs their facts, under these assumptions."""
+        graph = self.model.graph
+        for value in graph.inputs:
+            value.fact = self._input_fact(value)
+        for name in nonempty:
+            self.root.knowledge.learn(Condition(self.named[name], 1, False))
+        for left, right, equal in conditions:
+            self.root.knowledge.learn(Condition(self.widen(left), self.widen(right), equal))
+        self.root.enter(graph, [value.fact for value in graph.inputs])
+        return self.root
+
+    def run(self) -> Inference:
+        self.start().infer_nodes(self.model.graph)
+        return self
+
+    def _input_fact(self, value: Value) -> Fact:
+        assert value.declared is not None
+        fact = fact_from_type(value.declared.type, self._input_dim)
+        if fact.shape is None or UNKNOWN not in fact.shape:
+            return fact
+        stem = re.sub(r"\W", "_", value.name, flags=re.ASCII)
+        stem = stem if re.match(r"[A-Za-z_]", stem) else f"_{stem}"
+        shape = (
+            self._input_dim(self._unused(f"{stem}_dim{axis}")) if dim is UNKNOWN else dim
+            for axis, dim in enumerate(fact.shape)
+        )
+        return Fact(fact.dtype, tuple(shape))
+
+    def _input_dim(self, name: str) -> Dim:
+        if _PLACEHOLDER.fullmatch(name):
+            return UNKNOWN
+        return self.named.setdefault(name, symbol(name))
+
+    def _unused(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+    def fresh(self, node: Node, reason: str) -> Dim:
+        name = self._unused(f"unknown_{self._fresh_count}")
+        self._fresh_count += 1
+        self.origins[name] = Origin(node, reason)
+        return symbol(name, fresh=True)
+
+    @staticmethod
+    def widen(dim: Dim) -> Dim:
+        """`dim` over symbols without the bounds that some scope has learned."""
+        return substitute(dim, {s: symbol(s.name, fresh=s.fresh) for s in symbols(dim)})
+
+
+class Scope:
+    """What is known and found along one path of branches and calls."""
+
+    def __init__(self, inference: Inference, outer: Scope | None = None) -> None:
+        self.inference = inference
+        self.knowledge: Knowledge = outer.knowledge.copy() if outer else Knowledge()
+        self.calls: tuple[Node, ...] = outer.calls if outer else ()
+        self.faults: list[Fault] = []
+        self.conditions: list[tuple[Condition, Node]] = []
+        self.branches: dict[Graph, Scope] = {}
+        """The scope of each subgraph that may run."""
+        self.learning = True
+
+    def branch(self) -> Scope:
+        return Scope(self.inference, self)
+
+    def adopt(self, graph: Graph, inner: Scope) -> None:
+        self.branches[graph] = inner
+        self.faults += inner.faults
+
+    def report(self, fault: Fault) -> None:
+        self.faults.append(fault)
+
+    def learn(self, condition: Condition, node: Node) -> None:
+        if self.learning:
+            self.conditions.append((condition, node))
+            self.knowledge.learn(condition)
+
+    def prefer(self, left: Dim, right: Dim, *, equal: bool = False) -> None:
+        self.inference.preferences[Condition(left, right, equal)] = None
+
+    def current(self, value: Value) -> Fact:
+        """The value's fact in the light of everything learned since it was derived."""
+        return value.fact.map_dims(self.knowledge.resolve) if self.knowledge.version else value.fact
+
+    def enter(self, graph: Graph, inputs: Sequence[Fact]) -> None:
+        for value, fact in zip(graph.inputs, inputs):
+            if value is not ABSENT:
+                value.fact = fact
+                value.fact = self.current(value)
+        # Before IR 4 every initializer had to be an input, and was a constant all the same.
+        overridable = self.inference.model.ir_version >= 4
+        for value in graph.initializers:
+            tensor = value.tensor
+            assert tensor is not None
+            if value.fact.tensor is not tensor and not (value.is_input and overridable):
+                value.fact = UNTYPED if payload_problem(tensor) else Fact.constant(tensor)
+        if graph.sparse:
+            stored = {sparse.values.name: sparse for sparse in graph.proto.sparse_initializer}
+            for value in graph.sparse:
+                value.fact = Fact(stored[value.name].values.data_type, (*stored[value.name].dims,))
+
+    def infer_nodes(self, graph: Graph) -> list[Fact]:
+        for node in graph.nodes:
+            self.infer(node)
+        return [self.current(value) for value in graph.outputs]
+
+    def infer_graph(self, graph: Graph, inputs: Sequence[Fact] = ()) -> list[Fact]:
+        self.enter(graph, inputs)
+        return self.infer_nodes(graph)
+
+    def infer(self, node: Node) -> bool:
+        """Set the facts of the node's outputs. Return whether it is free of errors."""
+        if self.knowledge.version:
+            facts = [self.current(value) for value in node.inputs]
+        else:
+            facts = [value.fact for value in node.inputs]
+        function = self.inference.model.called(node)
+        schema = None if function else schema_for(node.op, node.domain, node.opset)
+        site, version = Site(node, facts, self, schema), self.knowledge.version
+        types: Sequence[int] = ()
+        try:
+            if schema is not None:
+                problems, types = schema.judge(node, facts)
+                for problem in problems:
+                    site.report(*problem)
+                if problems:
+                    raise Undetermined("it has an error")
+            results = self._call(site, function) if function else self._derive(site)
+        except Undetermined as stop:
+            results, site.reason = [], str(stop)
+        for index, value in enumerate(node.outputs):
+            fact = results[index] if index < len(results) else UNTYPED
+            if type(fact) is Fact and not fact.dtype and types:
+                fact = Fact(types[index], fact.shape)
+            if self.knowledge.version != version:
+                fact = fact.map_dims(self.knowledge.resolve)
+            value.fact = fact if fact.tensor is not None else self.settle(fact, site, value)
+        return not site.faulty
+
+    def _derive(self, site: Site) -> list[Fact]:
+        kind = site.node.kind
+        infer = INFER.get(kind)
+        # Opsets before 7 broadcast by other rules.
+        if infer is None or (not site.node.domain and site.opset < 7 and kind != "Constant"):
+            return fallback.derive(site)
+        if site.schema is None and not fallback.is_vendor_operator(site.node):
+            return fallback.derive(site)
+        derived = infer(site)
+        results = [derived] if isinstance(derived, Fact) else list(derived)
+        if kind in PLAN and results[0].tensor is None and results[0].items is None:
+            return results if site.faulty else with_contents(site, results)
+        return results
+
+    def _call(self, site: Site, function: FunctionProto) -> list[Fact]:
+        node = site.node
+        for side, given, formal in (
+            ("input", node.inputs, function.input),
+            ("output", node.outputs, function.output),
+        ):
+            if len(given) > len(formal):
+                message = f"It has {len(given)} {side}s, but the function has {len(formal)}."
+                site.fail(f"{side}-count", message)
+        body = self.inference.bodies[node] = instantiate(
+            function, node, self.inference.model.payloads
+        )
+        for graph in reversed(list(body.graphs())):
+            graph.sort()
+        outer, self.calls = self.calls, (*self.calls, node)
+        try:
+            return self.infer_graph(body, site.facts)
+        finally:
+            self.calls = outer
+
+    def settle(self, fact: Fact, site: Site, value: Value) -> Fact:
+        """Give a fresh name to each size that is unknown or too long to be of use."""
+        shape = fact.shape
+        if shape is None:
+            if type(fact) is Fact:
+                self.inference.origins[value] = Origin(site.node, site.reason)
+            return fact
+        for dim in shape:
+            if dim is UNKNOWN or (isinstance(dim, Expr) and len(dim.text) > _LONGEST_EXPRESSION):
+                return Fact(fact.dtype, tuple(self._named(dim, site) for dim in shape))
+        if fact.items and any(len(str(item)) > _LONGEST_EXPRESSION for item in fact.items):
+            return Fact(fact.dtype, shape)
+        return fact
+
+    def _named(self, dim: Dim, site: Site) -> Dim:
+        if dim is UNKNOWN:
+            return self.inference.fresh(site.node, site.reason)
+        if isinstance(dim, Expr) and len(dim.text) > _LONGEST_EXPRESSION:
+            return self.inference.fresh(site.node, "its exact expression is too long to be of use")
+        return dim
