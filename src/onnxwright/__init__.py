@@ -1,0 +1,59 @@
+"""Make an ONNX model valid and small, and show that it still computes the same thing.
+
+Only the names in `__all__` are public.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from onnxwright._errors import ModelError, OnnxwrightError, UsageError, VerificationError
+from onnxwright._results import (
+    CheckResult,
+    Divergence,
+    Finding,
+    OptimizeResult,
+    RepairResult,
+    ShapesResult,
+    Signature,
+    SignatureEntry,
+    Verification,
+)
+from onnxwright._version import __version__
+
+if TYPE_CHECKING:
+    from onnxwright._api import check, optimize, repair, rules, shapes, signature, verify
+
+__all__ = [
+    "CheckResult",
+    "Divergence",
+    "Finding",
+    "ModelError",
+    "OnnxwrightError",
+    "OptimizeResult",
+    "RepairResult",
+    "ShapesResult",
+    "Signature",
+    "SignatureEntry",
+    "UsageError",
+    "Verification",
+    "VerificationError",
+    "__version__",
+    "check",
+    "optimize",
+    "repair",
+    "rules",
+    "shapes",
+    "signature",
+    "verify",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Import the functions on first use: `onnx` takes most of a second, and `--help` needs none."""
+        if name in __all__:
+            return getattr(import_module("onnxwright._api"), name)
+        raise AttributeError(f"module 'onnxwright' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,7 +15,8 @@ from onnxwright._io import text, wire
 from onnxwright._io.external import attach_external_data, tensors_in
 from onnxwright._io.files import OpenFile
 from onnxwright._io.foreign import foreign_kind
-from onnxwright._ir import Payloads
+from onnxwright._ir import Model, Payloads
+from onnxwright._ir.from_proto import model_from_proto
 
 Source: TypeAlias = "str | os.PathLike[str] | ModelProto"
 
@@ -28,6 +29,18 @@ class Document:
     payloads: Payloads
     path: Path | None = None
     data_files: list[Path] = field(default_factory=list)
+    edited: bool = False
+    """Whether `proto` differs from the file at `path`."""
+    resized: bool = False
+
+    def revised(self, proto: ModelProto) -> Document:
+        return replace(self, proto=proto, edited=True)
+
+    def model(self) -> Model:
+        """A graph of its own, which the caller may change."""
+        model = model_from_proto(self.proto, self.payloads)
+        model.resized = self.resized
+        return model
 
     @property
     def size(self) -> int:
@@ -39,7 +52,11 @@ class Document:
     @property
     def binary_path(self) -> Path | None:
         """The file, if a runtime can be given it as it is."""
-        return None if self.path is None or self.path.suffix in text.SUFFIXES else self.path
+        return (
+            None
+            if self.edited or self.path is None or self.path.suffix in text.SUFFIXES
+            else self.path
+        )
 
 
 def read(source: Source) -> Document:

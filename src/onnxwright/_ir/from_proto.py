@@ -42,6 +42,16 @@ def instantiate(
     return graph
 
 
+def function_as_graph(function: FunctionProto, payloads: Payloads) -> Graph:
+    """The function's body as it is written, attribute references included."""
+    scope = _Scope(Graph(opsets_of(function.opset_import)), payloads)
+    for name in function.input:
+        scope.add_input(ValueInfoProto(name=name))
+    scope.read_nodes(function.node)
+    scope.finish([ValueInfoProto(name=name) for name in function.output], ())
+    return scope.graph
+
+
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {standard_domain(entry.domain): entry.version for entry in imports}
 
@@ -118,7 +128,9 @@ class _Scope:
             graph.nodes[node] = None
 
     def read_attribute(self, attribute: AttributeProto, node: Node) -> Any:
-        if self.arguments is not None and attribute.ref_attr_name:
+        if attribute.ref_attr_name:
+            if self.arguments is None:
+                return attribute
             given = self.arguments.get(attribute.ref_attr_name)
             if isinstance(given, Graph):
                 return self.read_subgraph(given.proto, node)

@@ -250,7 +250,17 @@ class Model:
 
     @property
     def required_inputs(self) -> list[Value]:
-        return [value for value in self.graph.inputs if value.tensor is None]
+        defaults = {sparse.values.name for sparse in self.graph.proto.sparse_initializer}
+        return [v for v in self.graph.inputs if v.tensor is None and v.name not in defaults]
+
+    def require_ir_version(self, version: int) -> None:
+        """Before IR 4, weights had to be listed as inputs. From then on, that makes them defaults."""
+        if 0 < self.ir_version < 4 <= version:
+            for graph in self.graph.graphs():
+                for value in graph.initializers:
+                    value.is_input, value.declared = False, None
+                graph.inputs = [value for value in graph.inputs if value.is_input]
+        self.ir_version = max(self.ir_version, version)
 
 
 def standard_domain(domain: str) -> str:

@@ -39,6 +39,7 @@ class Inference:
     def __init__(self, model: Model, *, trust_declared: bool = True) -> None:
         self.model, self.trust_declared = model, trust_declared
         self.named: dict[str, Dim] = {}
+        self.declared_inputs: dict[Value, Fact] = {}
         self.origins: dict[str | Value, Origin] = {}
         self.bodies: dict[Node, Graph] = {}
         self.preferences: dict[Condition, None] = {}
@@ -53,21 +54,18 @@ class Inference:
         self._fresh_count = 0
         self.root = Scope(self)
 
-    def start(self, nonempty: Iterable[str] = (), conditions: Iterable[Condition] = ()) -> Scope:
-        """Give the main graph's inputs their facts, under these assumptions."""
+    def run(self, nonempty: Iterable[str] = ()) -> Inference:
+        """`nonempty` names the input dimensions that may be taken to be at least 1."""
         graph = self.model.graph
-        for value in graph.inputs:
-            value.fact = self._input_fact(value)
+        self.declared_inputs = {value: self._input_fact(value) for value in graph.inputs}
         for name in nonempty:
             self.root.knowledge.learn(Condition(self.named[name], 1, False))
-        for left, right, equal in conditions:
-            self.root.knowledge.learn(Condition(self.widen(left), self.widen(right), equal))
-        self.root.enter(graph, [value.fact for value in graph.inputs])
-        return self.root
-
-    def run(self) -> Inference:
-        self.start().infer_nodes(self.model.graph)
+        self.root.infer_graph(graph, list(self.declared_inputs.values()))
         return self
+
+    def scopes(self) -> dict[Graph, Scope]:
+        """The scope of the main graph, and of each subgraph that may run."""
+        return {self.model.graph: self.root} | self.root.nested()
 
     def _input_fact(self, value: Value) -> Fact:
         assert value.declared is not None
@@ -125,8 +123,12 @@ class Scope:
         self.branches[graph] = inner
         self.faults += inner.faults
 
-    def report(self, fault: Fault) -> None:
-        self.faults.append(fault)
+    def nested(self) -> dict[Graph, Scope]:
+        found = dict(self.branches)
+        for inner in self.branches.values():
+            if inner is not self:
+                found |= inner.nested()
+        return found
 
     def learn(self, condition: Condition, node: Node) -> None:
         if self.learning:
@@ -140,13 +142,13 @@ class Scope:
         """The value's fact in the light of everything learned since it was derived."""
         return value.fact.map_dims(self.knowledge.resolve) if self.knowledge.version else value.fact
 
-    def enter(self, graph: Graph, inputs: Sequence[Fact]) -> None:
+    def _enter(self, graph: Graph, inputs: Sequence[Fact]) -> None:
         for value, fact in zip(graph.inputs, inputs):
             if value is not ABSENT:
                 value.fact = fact
                 value.fact = self.current(value)
         # Before IR 4 every initializer had to be an input, and was a constant all the same.
-        overridable = self.inference.model.ir_version >= 4
+        overridable = not 0 < self.inference.model.ir_version < 4
         for value in graph.initializers:
             tensor = value.tensor
             assert tensor is not None
@@ -157,14 +159,11 @@ class Scope:
             for value in graph.sparse:
                 value.fact = Fact(stored[value.name].values.data_type, (*stored[value.name].dims,))
 
-    def infer_nodes(self, graph: Graph) -> list[Fact]:
+    def infer_graph(self, graph: Graph, inputs: Sequence[Fact] = ()) -> list[Fact]:
+        self._enter(graph, inputs)
         for node in graph.nodes:
             self.infer(node)
         return [self.current(value) for value in graph.outputs]
-
-    def infer_graph(self, graph: Graph, inputs: Sequence[Fact] = ()) -> list[Fact]:
-        self.enter(graph, inputs)
-        return self.infer_nodes(graph)
 
     def infer(self, node: Node) -> bool:
         """Set the facts of the node's outputs. Return whether it is free of errors."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -35,10 +36,15 @@ class Fault:
     message: str
     node: Node | None = None
     calls: tuple[Node, ...] = ()
-    is_error: bool = True
-    advice: str = ""
+    is_violation: bool = True
+    """False for what is legal, or at least runs."""
+    maybe_unreached: bool = False
     droppable_input: int | None = None
     """An optional input that is at fault and has no effect."""
+
+    @property
+    def is_error(self) -> bool:
+        return self.is_violation and not self.maybe_unreached
 
 
 class Undetermined(Exception):
@@ -186,12 +192,12 @@ class Site:
             )
         return given
 
-    def report(self, code: str, message: str, **details: Any) -> None:
-        self.faulty = self.faulty or details.get("is_error", True)
-        self.scope.report(Fault(code, message, self.node, self.scope.calls, **details))
+    def report(self, code: str, message: str) -> None:
+        self.faulty = True
+        self.scope.faults.append(Fault(code, message, self.node, self.scope.calls))
 
     def warn(self, code: str, message: str) -> None:
-        self.report(code, message, is_error=False)
+        self.scope.faults.append(Fault(code, message, self.node, self.scope.calls, False))
 
     def tolerate(self, message: str) -> None:
         """Note something that the specification forbids and onnxruntime accepts."""
@@ -274,6 +280,16 @@ class Site:
         for size, wanted in zip(reversed(shape), reversed(target)):
             if differ(size, 1):
                 self.same(size, wanted, code, literal(message))
+
+    @contextmanager
+    def checking_bias(self, index: int) -> Iterator[None]:
+        """A fault in a bias does not hide the output's shape, and a bias of zeros can be dropped."""
+        try:
+            yield
+        except Undetermined:
+            bias = self.facts[index].tensor
+            if bias is not None and (not bias.size or bias.uniform() == 0):
+                self.scope.faults[-1].droppable_input = index
 
     def reshaped(self, shape: Iterable[Dim]) -> Fact:
         """The first input's elements in another shape."""

@@ -65,7 +65,7 @@ def conditional(site: Site) -> list[Fact]:
     if any(sound) and not all(sound):
         if scope.inference.model.resized or _depends_on_sizes(site.node.inputs[0]):
             for fault in inner[sound[0]].faults:  # These sizes may never take that branch.
-                fault.is_error = False
+                fault.maybe_unreached = True
     for graph, branch in zip(graphs, inner):
         scope.adopt(graph, branch)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxwright._dims import UNKNOWN, Dim, at_least, differ, product
+from onnxwright._dims import UNKNOWN, Dim, at_least, product
 from onnxwright._ir import Fact, Shape
 from onnxwright._ops.families.generators import sizes
 from onnxwright._ops.families.windows import Window, per_axis
@@ -34,11 +34,10 @@ def _check_bias(site: Site, index: int, channels: Dim, filters: Shape) -> None:
         f"The bias {found}, but weight {list(filters)} with group={site.attr('group', 1)}"
         f" gives {channels} output channels."
     )
-    if len(bias.shape) == 1 and not differ(bias.shape[0], channels):
+    with site.checking_bias(index):
+        if len(bias.shape) != 1:
+            site.fail("bias-length", message)
         site.same(bias.shape[0], channels, "bias-length", literal(message))
-    else:
-        zero = bias.tensor is not None and (not bias.tensor.size or bias.tensor.uniform() == 0)
-        site.report("bias-length", message, droppable_input=index if zero else None)
 
 
 def convolved(site: Site, weight: int, bias: int | None) -> Shape:

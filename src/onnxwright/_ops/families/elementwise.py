@@ -12,7 +12,7 @@ import numpy as np
 from onnxwright._dims import UNKNOWN, Dim
 from onnxwright._ir import Array, Fact, Item, dtypes
 from onnxwright._ops import scalars
-from onnxwright._ops.contents import mapped
+from onnxwright._ops.contents import mapped, with_contents
 from onnxwright._ops.registry import Kernel, evaluates, infers
 from onnxwright._ops.site import Site
 
@@ -176,10 +176,10 @@ def cast(site: Site) -> Fact:
     dtype = element_type(site, "to") if site.node.op == "Cast" else site.facts[1].dtype
     if dtype == source.dtype:
         return source
-    if source.items is None or source.tensor is not None or dtype not in _TRACKED:
-        return Fact(dtype, source.shape)
-    single = Site(site.node, [source], site.scope, site.schema)
-    return mapped(single, Fact(dtype, source.shape), partial(_converted, dtype))
+    result, alone = Fact(dtype, source.shape), Site(site.node, [source], site.scope, site.schema)
+    if source.tensor is not None:
+        return with_contents(alone, [result])[0]
+    return mapped(alone, result, partial(_converted, dtype)) if dtype in _TRACKED else result
 
 
 def _converted(dtype: int, item: Item) -> Item:
@@ -201,7 +201,7 @@ def bit_cast(site: Site) -> Fact:
 @evaluates("Cast", "CastLike")
 def cast_kernel(site: Site) -> Kernel:
     source = site.facts[0]
-    dtype = site.attr("to") or site.facts[1].dtype
+    dtype = site.attr("to") or site.node.inputs[1].dtype
     if dtype not in dtypes.NATIVE:
         return None
     if source.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS:

@@ -44,7 +44,8 @@ def general_product(site: Site, a: int, b: int) -> Shape:
 @infers("Gemm", "com.microsoft::FusedGemm")
 def gemm(site: Site) -> Fact:
     shape = general_product(site, 0, 1)
-    site.stretches(2, shape, "bias-length")
+    with site.checking_bias(2):
+        site.stretches(2, shape, "bias-length")
     return site.like(shape)
 
 

@@ -66,6 +66,9 @@ def layer_normalization(site: Site) -> list[Fact]:
             site.tolerate(
                 f"Its {site.name(index)} is flattened, and does not broadcast to the input."
             )
+        elif index == 2:
+            with site.checking_bias(2):
+                site.stretches(2, shape, "bias-length")
         else:
             site.stretches(index, shape, "parameter-length")
     statistic = Fact(

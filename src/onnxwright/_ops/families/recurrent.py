@@ -30,7 +30,8 @@ def recurrent(site: Site) -> list[Fact]:
     if not site.node.domain:
         site.expect(1, (directions, gates * hidden, width), "recurrent-shape")
         site.expect(2, (directions, gates * hidden, hidden), "recurrent-shape")
-    site.expect(3, (directions, 2 * gates * hidden), "recurrent-shape")
+    with site.checking_bias(3):
+        site.expect(3, (directions, 2 * gates * hidden), "bias-length")
     (batch,) = site.expect(4, (batch,), "recurrent-shape")
     state = (batch, directions, hidden) if batch_first else (directions, batch, hidden)
     for index in (5, 6):

@@ -1,0 +1,8 @@
+"""The public functions. None changes its argument or prints anything."""
+
+from onnxwright._api.checking import check, repair
+from onnxwright._api.optimizing import optimize, rules
+from onnxwright._api.shaping import shapes, signature
+from onnxwright._api.verifying import verify
+
+__all__ = ["check", "optimize", "repair", "rules", "shapes", "signature", "verify"]

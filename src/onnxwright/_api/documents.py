@@ -1,0 +1,46 @@
+"""Open a caller's model, and deliver a result to a file or in memory."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+from onnx import ModelProto
+
+from onnxwright._api.resizing import Dims, InputShapes, resized
+from onnxwright._io import Document, Source, StagedModel, materialize, read
+from onnxwright._ir.calls import count_operators
+
+Output: TypeAlias = "str | os.PathLike[str] | None"
+
+
+@contextmanager
+def without_gc() -> Iterator[None]:
+    """The collector would walk a large graph again and again while it is being built."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def open_document(source: Source, input_shapes: InputShapes | None, dims: Dims | None) -> Document:
+    document = read(source)
+    if document.proto.functions:
+        count_operators(document.proto)  # Refuses recursion before anything follows a call.
+    return resized(document, input_shapes or {}, dims or {}) if input_shapes or dims else document
+
+
+def deliver(document: Document, output: Output) -> ModelProto | None:
+    if output is None:
+        return materialize(document.proto, document.payloads)
+    with StagedModel(Path(output), document) as staged:
+        staged.write(document.proto, document.payloads)
+        staged.commit()
+    return None

@@ -1,0 +1,204 @@
+"""`optimize`: repair, simplify, verify, write."""
+
+from __future__ import annotations
+
+import bisect
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ValueInfoProto
+
+from onnxwright._api.checking import refuse_errors, require_known
+from onnxwright._api.documents import Output, open_document, without_gc
+from onnxwright._api.resizing import Dims, InputShapes
+from onnxwright._api.signatures import entry, inferred_outputs, require_as_precise, signature_of
+from onnxwright._api.verifying import silently
+from onnxwright._check import Examination, mend
+from onnxwright._check.annotations import corrected
+from onnxwright._dims import symbols
+from onnxwright._errors import UsageError, VerificationError
+from onnxwright._io import Document, Source, StagedModel, materialize, read
+from onnxwright._ir import Model
+from onnxwright._ir.calls import count_operators
+from onnxwright._ir.to_proto import model_to_proto
+from onnxwright._ops import Inference
+from onnxwright._results import OptimizeResult, Signature, Verification
+from onnxwright._rules import PASSES, RULES, Simplification, simplify
+from onnxwright._rules.simplify import nonempty_dimensions
+from onnxwright._verify import GivenInputs, Verifier
+
+_MOST_BAD_RULES = 3
+
+
+def rules() -> dict[str, str]:
+    """Each rule's name, and what it does."""
+    return PASSES | {rule.name: rule.summary for rule in RULES}
+
+
+@without_gc()
+def optimize(
+    model: Source,
+    output: Output = None,
+    *,
+    verify: bool = True,
+    strict: bool = False,
+    inputs: GivenInputs | None = None,
+    skip: Collection[str] = (),
+    input_shapes: InputShapes | None = None,
+    dims: Dims | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> OptimizeResult:
+    """Repair and simplify a model, and show that it computes what it did.
+
+    Without `output`, the result's `model` holds the new model. Raises `VerificationError`, and
+    writes nothing, if the two differ or, with `strict`, if they could not be compared.
+    """
+    require_known(skip, rules(), "rule")
+    if not verify and (strict or inputs is not None):
+        raise UsageError("--strict and --inputs need verification, which --no-verify turns off.")
+    progress = progress or silently
+    progress("Reading and checking")
+    original = open_document(model, input_shapes, dims)
+    bytes_before, before = original.size, count_operators(original.proto)
+    examination, mended = mend(original, lambda f: f.is_error or f.code != "ir-version-new")
+    refuse_errors(examination.findings())
+    destination = Path(tempfile.gettempdir(), "model.onnx") if output is None else Path(output)
+    with StagedModel(destination, None if output is None else original) as staged:
+        job = _Job(examination, staged, set(skip), progress, on_disk=verify or output is not None)
+        judge = _Judge(original, examination.document, inputs, progress) if verify else None
+        job.run()
+        verification = Verification(status="skipped", reason="Verification was turned off.")
+        if judge is not None:
+            verification = job.verify_with(judge)
+        after = count_operators(job.result.proto)
+        in_memory = materialize(job.result.proto, job.result.payloads) if output is None else None
+        result = OptimizeResult(
+            nodes_before=before.total(),
+            nodes_after=after.total(),
+            bytes_before=bytes_before,
+            bytes_after=staged.size if in_memory is None else in_memory.ByteSize(),
+            operators_before=dict(before.most_common()),
+            operators_after=dict(after.most_common()),
+            rules=dict(job.simplification.counts.most_common()),
+            findings=mended,
+            verification=verification,
+            notes=job.notes,
+        )
+        if verification.status == "failed" or (strict and verification.status == "skipped"):
+            message = f"Verification {verification.status}, so nothing was written."
+            raise VerificationError(f"{message} {verification.reason}", result)
+        if output is not None:
+            staged.commit()
+    return replace(result, model=in_memory)
+
+
+class _Judge:
+    """Compares with the user's own file or, if that cannot run, with the repaired model."""
+
+    def __init__(
+        self,
+        original: Document,
+        repaired: Document,
+        inputs: GivenInputs | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._verifier = Verifier(original, inputs, progress)
+        self._fallback = None if repaired is original else (repaired, inputs, progress)
+        self._notes: list[str] = []
+
+    def __call__(self, candidate: Path, *, locate: bool = True) -> Verification:
+        verification = self._verifier.judge(read(candidate), locate=locate)
+        if verification.status == "skipped" and self._fallback:
+            self._verifier, self._fallback = Verifier(*self._fallback), None
+            self._notes = ["The original cannot run, so the repaired model stood in for it."]
+            return self(candidate, locate=locate)
+        return replace(verification, notes=self._notes + verification.notes)
+
+
+class _Job:
+    """Simplifies a checked model into a staged file, as often as verification demands."""
+
+    def __init__(
+        self,
+        examination: Examination,
+        staged: StagedModel,
+        skip: set[str],
+        progress: Callable[[str], None],
+        *,
+        on_disk: bool,
+    ) -> None:
+        inference = examination.inference
+        self.source, self._unused = examination.document, [examination.model]
+        self.staged, self.skip, self.progress, self.on_disk = staged, skip, progress, on_disk
+        self.nonempty, self.signature = nonempty_dimensions(inference), signature_of(inference)
+        self.outputs = _declared_outputs(inference)
+        self.notes: list[str] = []
+
+    def run(self, limit: int | None = None) -> None:
+        self.progress("Simplifying")
+        model = self._unused.pop() if self._unused else self.source.model()
+        if model.proto.training_info:
+            self.notes = ["The model holds a training step that reads its graph, so that stays."]
+            self.simplification = Simplification([], [], Counter())
+        else:
+            self.simplification = simplify(model, self.nonempty, self.skip, limit=limit)
+        model.graph.declared_outputs = self.outputs
+        require_as_precise(self.signature, _signature_after(model))
+        self.result = self.source.revised(model_to_proto(model))
+        if self.on_disk:
+            self.progress("Writing")
+            self.staged.write(self.result.proto, self.result.payloads)
+
+    def verify_with(self, judge: _Judge) -> Verification:
+        """If the result is wrong, find the rule at fault and do without it."""
+        verification = judge(self.staged.path)
+        for _ in range(_MOST_BAD_RULES):
+            if verification.status != "failed":
+                break
+            steps = self.simplification.steps
+
+            def fails(limit: int) -> bool:
+                self.run(limit)
+                return judge(self.staged.path, locate=False).status == "failed"
+
+            first_bad = bisect.bisect_left(range(len(steps)), True, key=fails)
+            if first_bad == 0:
+                break
+            rule, node = steps[first_bad - 1]
+            self.notes.append(
+                f"Rule '{rule}' changed the results at node '{node}', so it was left out."
+                " Please report this rule, with the model if you can."
+            )
+            self.skip.add(rule)
+            self.run()
+            verification = judge(self.staged.path)
+        return verification
+
+
+def _declared_outputs(inference: Inference) -> list[ValueInfoProto]:
+    """The exact outputs, written over only those dimension names that the inputs declare."""
+    graph, outputs = inference.model.graph, inferred_outputs(inference)
+    slots = (s for v in graph.inputs if v.declared for s in v.declared.type.tensor_type.shape.dim)
+    invented = inference.named.keys() - {slot.dim_param for slot in slots}
+    for exact, declared, value in zip(outputs, graph.declared_outputs, graph.outputs):
+        old = declared.type.tensor_type.shape.dim
+        shape = inference.root.current(value).shape or ()
+        for axis, (slot, dim) in enumerate(zip(exact.type.tensor_type.shape.dim, shape)):
+            if any(each.name in invented for each in symbols(dim)):
+                slot.ClearField("value")
+                if len(old) == len(shape):
+                    slot.CopyFrom(old[axis])
+    return outputs
+
+
+def _signature_after(model: Model) -> Signature:
+    """What the rewritten graph's own constant facts add to, or hold against, its declarations."""
+    graph = model.graph
+    outputs = zip(graph.declared_outputs, graph.outputs)
+    return Signature(
+        inputs=[entry(value.declared) for value in model.required_inputs if value.declared],
+        outputs=[entry(corrected(declared, value.fact)) for declared, value in outputs],
+    )

@@ -1,0 +1,138 @@
+"""Fix, rename or free input dimensions."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import TypeAlias
+
+from onnx import GraphProto, TensorShapeProto, ValueInfoProto
+
+from onnxwright._check import Examination
+from onnxwright._check.defect import describe
+from onnxwright._check.suspicions import pinning
+from onnxwright._errors import UsageError
+from onnxwright._io import Document
+from onnxwright._ir.calls import nodes_within
+
+InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
+Dims: TypeAlias = Mapping[str, int | str]
+
+
+def resized(document: Document, input_shapes: InputShapes, dims: Dims) -> Document:
+    before = Examination(document)
+    proto = copy.copy(document.proto)
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    inputs = {value.name: value for value in proto.graph.input if value.name not in weights}
+    for value in before.model.required_inputs:  # So that unnamed dimensions can be addressed.
+        for slot, dim in zip(
+            _slots(inputs[value.name]), before.inference.declared_inputs[value].shape or ()
+        ):
+            if str(dim) in dims:
+                slot.dim_param = str(dim)
+    _apply_dims(proto.graph, dims, list(before.inference.named))
+    freed: dict[str, int] = {}
+    for name, shape in input_shapes.items():
+        if name not in inputs or not inputs[name].type.HasField("tensor_type"):
+            raise UsageError(f"The model has no tensor input '{name}'. It has: {_listed(inputs)}.")
+        freed |= _apply_shape(proto.graph, inputs, name, shape)
+    result = replace(document.revised(proto), resized=True)
+    _require_workable(before, Examination(result), freed)
+    return result
+
+
+def _slots(value: ValueInfoProto) -> Sequence[TensorShapeProto.Dimension]:
+    return value.type.tensor_type.shape.dim
+
+
+def _listed(inputs: Mapping[str, ValueInfoProto]) -> str:
+    return ", ".join(
+        f"{name} [{', '.join(s.dim_param or str(s.dim_value or '?') for s in _slots(value))}]"
+        for name, value in inputs.items()
+    )
+
+
+def _annotations(graph: GraphProto) -> Iterator[ValueInfoProto]:
+    """Every declaration but those of the model's inputs."""
+    yield from (*graph.output, *graph.value_info)
+    for node in nodes_within(graph.node):
+        for attribute in node.attribute:
+            yield from (*attribute.g.output, *attribute.g.value_info)
+
+
+def _set(slot: TensorShapeProto.Dimension, size: int | str | None) -> None:
+    if size is None or size in ("?", -1):
+        slot.ClearField("value")
+    elif isinstance(size, str) and size.isidentifier():
+        slot.dim_param = size
+    elif isinstance(size, Integral) and 0 <= size < 1 << 48:
+        slot.dim_value = int(size)
+    else:
+        raise UsageError(f"{size!r} is neither a size from 0 up nor a name like 'batch'.")
+
+
+def _apply_dims(graph: GraphProto, dims: Dims, known: list[str]) -> None:
+    for name in dims:
+        if name not in known:
+            listed = f"It has: {', '.join(known)}." if known else "All its sizes are fixed."
+            raise UsageError(f"The model has no input dimension '{name}'. {listed}")
+    for value in (*graph.input, *_annotations(graph)) if dims else ():
+        for slot in _slots(value):
+            if slot.dim_param in dims:
+                _set(slot, dims[slot.dim_param])
+            elif slot.dim_param not in known and set(re.findall(r"[\w.]+", slot.dim_param)) & {
+                *dims
+            }:
+                _set(slot, None)
+
+
+def _apply_shape(
+    graph: GraphProto,
+    inputs: Mapping[str, ValueInfoProto],
+    name: str,
+    shape: Sequence[int | str | None],
+) -> dict[str, int]:
+    """Return the names of the dimensions that were fixed before, with their sizes."""
+    declared = inputs[name].type.tensor_type
+    if not declared.HasField("shape"):
+        declared.shape.SetInParent()
+        declared.shape.dim.extend(TensorShapeProto.Dimension() for _ in shape)
+    if len(declared.shape.dim) != len(shape):
+        raise UsageError(
+            f"{len(shape)} sizes do not fit the input {_listed({name: inputs[name]})}."
+        )
+    freed = {}
+    for axis, (slot, size) in enumerate(zip(declared.shape.dim, shape)):
+        old_name, old_size = slot.dim_param, slot.dim_value
+        if old_size > 0 and size in (None, "?", -1):
+            size = re.sub(r"\W|^(?=\d)", "_", f"{name}_dim{axis}")
+        _set(slot, size)
+        if old_size > 0 and slot.dim_param:
+            freed[slot.dim_param] = old_size
+        if (old_size > 0 and size != old_size) or old_name != slot.dim_param:
+            for value in _annotations(graph):
+                for other in _slots(value):
+                    if old_size > 0 or (old_name and old_name in other.dim_param):
+                        _set(other, None)
+    return freed
+
+
+def _require_workable(before: Examination, after: Examination, freed: Mapping[str, int]) -> None:
+    known = {(finding.code, finding.node) for finding in before.findings()}
+    for finding in after.findings():
+        new = (finding.code, finding.node) not in known
+        if new and finding.severity == "error" and not finding.repairable:
+            names = ", ".join(before.inference.named) or "none"
+            raise UsageError(
+                f"The model cannot run at these sizes. {finding.place}: {finding.message}"
+                f" Its dynamic dimensions: {names}."
+            )
+    for name in freed:
+        if name in after.inference.named and (pinned := pinning(after.inference, name)):
+            raise UsageError(
+                f"'{name}' cannot be freed: {describe(pinned[1])} hard-codes it as {pinned[0]}."
+                " Export the model again with that dimension dynamic."
+            )

@@ -1,0 +1,99 @@
+"""Drop wrongly sized biases of zeros, also from a function that other calls use rightly."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+
+from onnx import FunctionProto, NodeProto
+
+from onnxwright._ir import Model, Node
+from onnxwright._ir.calls import nodes_within
+from onnxwright._ir.graph import ABSENT, standard_domain
+from onnxwright._ops import Fault
+from onnxwright._rewrite.names import Names
+
+
+def drop_biases(model: Model, faults: Sequence[Fault]) -> None:
+    for fault in faults:
+        if not fault.calls:
+            _drop_from_graph(fault)
+    variants = _Variants(model)
+    for call, inside in _by_call(faults, 0).items():
+        call.op = variants.name_for(call, inside, 1)
+    variants.settle()
+
+
+def _drop_from_graph(fault: Fault) -> None:
+    node, index = fault.node, fault.droppable_input
+    assert node is not None and index is not None
+    bias, inputs = node.inputs[index], [*node.inputs[:index], ABSENT, *node.inputs[index + 1 :]]
+    while inputs[-1] is ABSENT:
+        inputs.pop()
+    node.set_inputs(inputs)
+    if bias.graph and not bias.readers and not bias.is_input:
+        bias.graph.initializers.pop(bias, None)
+
+
+def _by_call(faults: Sequence[Fault], depth: int) -> dict[Node, list[Fault]]:
+    groups: dict[Node, list[Fault]] = {}
+    for fault in faults:
+        if len(fault.calls) > depth:
+            groups.setdefault(fault.calls[depth], []).append(fault)
+    return groups
+
+
+class _Variants:
+    """Mended copies of functions. A copy that all calls end up using takes the original's place."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.names = Names([key[1] for key in model.functions])
+        self.made: dict[bytes, FunctionProto] = {}
+        self.original: dict[str, str] = {}
+
+    def name_for(self, call: Node, faults: list[Fault], depth: int) -> str:
+        source = self.model.called(call)
+        assert source is not None
+        function = copy.copy(source)
+        nodes = list(zip(nodes_within(source.node), nodes_within(function.node)))
+
+        def counterpart(node: Node) -> NodeProto:
+            return next(new for old, new in nodes if old is node.proto)
+
+        for inner, inside in _by_call(faults, depth).items():
+            counterpart(inner).op_type = self.name_for(inner, inside, depth + 1)
+        for fault in faults:
+            if len(fault.calls) == depth and fault.node and fault.droppable_input:
+                inputs = counterpart(fault.node).input
+                inputs[fault.droppable_input] = ""
+                while not inputs[-1]:
+                    del inputs[-1]
+        known = self.made.setdefault(function.SerializeToString(), function)
+        if known is function:
+            function.name = self.names.fresh(f"{source.name}_repaired")
+            self.original[function.name] = source.name
+            self.model.functions[_key(function)] = function
+        return known.name
+
+    def settle(self) -> None:
+        model = self.model
+        for function in reversed(self.made.values()):
+            calls = [n for n in model.graph.all_nodes() if n.domain == _key(function)[0]]
+            inner = [n for each in model.functions.values() for n in nodes_within(each.node)]
+            uses = Counter([node.op for node in calls] + [node.op_type for node in inner])
+            name, old = function.name, self.original[function.name]
+            if not uses[old]:
+                del model.functions[_key(function)]
+                function.name = old
+                model.functions[_key(function)] = function
+                for node in calls:
+                    node.op = old if node.op == name else node.op
+                for proto in inner:
+                    if proto.op_type == name:
+                        proto.op_type = old
+
+
+def _key(function: FunctionProto) -> tuple[str, str, str]:
+    return standard_domain(function.domain), function.name, function.overload

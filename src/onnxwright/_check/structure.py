@@ -1,0 +1,126 @@
+"""Order, names and stored tensors: what can be judged without knowing any operator."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from onnxwright._check.defect import Defect, describe
+from onnxwright._ir import Graph, Node, Value
+from onnxwright._ir.graph import ABSENT, RETURN
+from onnxwright._ir.payload import payload_problem
+from onnxwright._ops import Fault
+from onnxwright._rewrite.names import Names
+
+
+def structure_defects(root: Graph) -> list[Defect]:
+    """This also sorts the graphs, as inference needs that."""
+    defects = list(_Names(root).defects(root, {}))
+    for graph in reversed(list(root.graphs())):
+        defects += _order_defects(graph)
+        for value in graph.initializers:
+            if value.tensor and (problem := payload_problem(value.tensor)):
+                fault = Fault("tensor-payload", f"Initializer '{value.name}' {problem}.")
+                fault.node = next((node for node in value.readers if node.op != RETURN), None)
+                defects.append(Defect(fault))
+    return defects
+
+
+def _order_defects(graph: Graph) -> Iterator[Defect]:
+    late = [
+        (node, value)
+        for node in graph.nodes
+        for value in node.dependencies()
+        if value.graph is graph and value.producer and value.producer.order >= node.order
+    ]
+    if not late:
+        return
+    if cycle := graph.sort():
+        chain = " <- ".join(f"'{node.label}'" for node in (*cycle[:20], cycle[0]))
+        yield Defect(Fault("cycle", f"It depends on its own result: {chain}.", cycle[0]))
+        return
+    node, value = late[0]
+    more = f" So do {len(late) - 1} more reads." if len(late) > 1 else ""
+    message = f"It reads '{value.name}' before the node that produces it.{more}"
+    yield Defect(Fault("node-order", message, node), "sort the nodes")
+
+
+class _Names:
+    def __init__(self, root: Graph) -> None:
+        self.root = root
+        self.undefined: set[Value] = set()
+        self._names: tuple[Names, Names] | None = None
+
+    def rename(self, named: Value | Node) -> None:
+        self._names = self._names or (Names.of_values(self.root), Names.of_nodes(self.root))
+        named.name = self._names[isinstance(named, Node)].fresh(named.name)
+
+    def defects(self, graph: Graph, outer: Mapping[str, Value]) -> Iterator[Defect]:
+        defined: dict[str, Value] = {}
+        for value in graph.values():
+            if value.producer is not None:
+                break
+            if (earlier := defined.setdefault(value.name, value)) is not value:
+                yield self._clash(earlier, value, graph)
+        node_names = set()
+        for node in (*graph.nodes, graph.result):
+            for value in node.inputs:
+                if value.graph is None and value is not ABSENT and value not in self.undefined:
+                    self.undefined.add(value)
+                    yield _undefined(node, value)
+            for inner in node.subgraphs:
+                yield from self.defects(inner, ChainMap(defined, outer))  # type: ignore[arg-type]
+            for value in node.outputs:
+                if value.name and (earlier := defined.get(value.name) or outer.get(value.name)):
+                    yield self._clash(earlier, value, graph)
+                defined[value.name] = value
+            if node.name in node_names:
+                fault = Fault("duplicate-node-name", "An earlier node has the same name.", node)
+                yield Defect(fault, "rename it", partial(self.rename, node))
+            elif node.name:
+                node_names.add(node.name)
+
+    def _clash(self, earlier: Value, later: Value, graph: Graph) -> Defect:
+        origin = "an input" if earlier.is_input else "an initializer"
+        origin = describe(earlier.producer) if earlier.producer else origin
+        where = "" if earlier.graph is graph else " in an enclosing graph"
+        message = f"'{later.name}' is already defined{where}, by {origin}."
+        fault = Fault("duplicate-value", message, later.producer)
+        if earlier.graph is not graph or not later.readers:
+            if not later.is_input:
+                return Defect(fault, "rename the later one", partial(self.rename, later))
+        elif _same_weight(earlier, later):
+            return Defect(fault, "drop the identical copy", partial(_drop_copy, earlier, later))
+        elif earlier.readers and later.producer and not _is_interface(earlier, later, graph):
+            # Each definition is read before the next, as a reassigned variable is.
+            renamed = later if earlier.is_input else earlier
+            return Defect(fault, "give each definition its own name", partial(self.rename, renamed))
+        return Defect(fault)
+
+
+def _is_interface(earlier: Value, later: Value, graph: Graph) -> bool:
+    return earlier.is_input and graph.result in later.readers and graph.owner is None
+
+
+def _same_weight(first: Value, second: Value) -> bool:
+    a, b = first.tensor, second.tensor
+    if not a or not b or payload_problem(a) or payload_problem(b) or first.is_input:
+        return False
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and np.array_equal(a.array(), b.array())
+
+
+def _drop_copy(earlier: Value, later: Value) -> None:
+    assert later.graph is not None
+    later.graph.initializers.pop(earlier, None)
+
+
+def _undefined(node: Node, value: Value) -> Defect:
+    if node.op == RETURN:
+        message = f"Nothing produces the output '{value.name}'."
+        return Defect(Fault("undefined-value", message, node.graph.owner))
+    return Defect(
+        Fault("undefined-value", f"It reads '{value.name}', which nothing defines.", node)
+    )

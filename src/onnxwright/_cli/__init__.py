@@ -1,0 +1,43 @@
+"""The command line: exit statuses, and what reaches stderr when a command fails."""
+
+from __future__ import annotations
+
+import platform
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Sequence
+
+from onnxwright._cli.terminal import complain
+from onnxwright._errors import OnnxwrightError, UsageError
+from onnxwright._version import __version__
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    from onnxwright._cli.commands import app
+
+    # Being terminated should clean up as Ctrl-C does.
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if in_main_thread else None
+    try:
+        app(arguments, prog_name="onnxwright")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except OnnxwrightError as error:
+        complain(f"error: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except MemoryError:
+        complain("error: There is not enough memory for this model.")
+        return 2
+    except Exception:
+        complain(
+            f"{traceback.format_exc()}\nThis is a bug in onnxwright {__version__} (Python"
+            f" {platform.python_version()}, {sys.platform}). No output was written. Please report"
+            " it in the project's tracker with this text, your command and, if you can, the model."
+        )
+        return 3
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+    return 0

@@ -1,0 +1,206 @@
+"""Each command is a thin shell over one public function."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import onnxwright
+from onnxwright._cli import summaries
+from onnxwright._cli.options import (
+    Dim,
+    In,
+    Inputs,
+    InputShape,
+    Json,
+    Out,
+    StrictVerification,
+    resizing,
+)
+from onnxwright._cli.summaries import counted
+from onnxwright._cli.terminal import progress, say, say_json, say_table
+
+app = Typer(
+    help="Make an ONNX model valid and small, and show that it still computes the same thing.",
+    epilog="Exit status: 0 done; 1 the model has errors or differs; 2 bad usage or file; 3 a bug.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"onnxwright {onnxwright.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@contextmanager
+def _json_on_refusal(json: bool) -> Iterator[None]:
+    """A program that asked for JSON gets it with status 1 too."""
+    try:
+        yield
+    except onnxwright.ModelError as error:
+        if json:
+            say_json({"findings": [finding.to_json() for finding in error.findings]})
+        raise
+    except onnxwright.VerificationError as error:
+        if json and error.result:
+            say_json(error.result.to_json())
+        raise
+
+
+@app.command(epilog="Example: onnxwright optimize model.onnx small.onnx --dim batch=1")
+def optimize(
+    source: In,
+    output: Out,
+    verify: Annotated[bool, Option(help="Compare both models on onnxruntime.")] = True,
+    strict: StrictVerification = False,
+    inputs: Inputs = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="RULE", help="Turn a rule off. Repeatable.")
+    ] = None,
+    input_shape: InputShape = None,
+    dim: Dim = None,
+    json: Json = False,
+) -> None:
+    """Repair and simplify a model, and verify the result."""
+    with _json_on_refusal(json), progress() as stage:
+        result = onnxwright.optimize(
+            source,
+            output,
+            verify=verify,
+            strict=strict,
+            inputs=inputs or None,
+            skip=skip or (),
+            progress=stage,
+            **resizing(input_shape, dim),
+        )
+    if json:
+        say_json(result.to_json())
+    else:
+        summaries.show_optimization(result)
+        say(f"Wrote {output}.")
+
+
+@app.command(epilog="Example: onnxwright verify model.onnx small.onnx --inputs sample.npz")
+def verify(
+    first: Annotated[Path, Argument(metavar="A", help="The model that is taken to be right.")],
+    second: Annotated[Path, Argument(metavar="B", help="The model to compare with it.")],
+    strict: StrictVerification = False,
+    inputs: Inputs = None,
+    input_shape: InputShape = None,
+    dim: Dim = None,
+    json: Json = False,
+) -> None:
+    """Compare two models on onnxruntime."""
+    with progress() as stage:
+        result = onnxwright.verify(
+            first, second, inputs=inputs or None, progress=stage, **resizing(input_shape, dim)
+        )
+    if json:
+        say_json(result.to_json())
+    else:
+        summaries.show_verification(result)
+    raise Exit(int(result.status == "failed" or (strict and result.status == "skipped")))
+
+
+@app.command(epilog="Example: onnxwright check model.onnx --strict --ignore unused-input")
+def check(
+    source: In,
+    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="CODE", help="Drop findings with this code. Repeatable.")
+    ] = None,
+    input_shape: InputShape = None,
+    dim: Dim = None,
+    json: Json = False,
+) -> None:
+    """Report a model's faults."""
+    result = onnxwright.check(source, ignore=ignore or (), **resizing(input_shape, dim))
+    errors = len(result.errors)
+    if json:
+        say_json(result.to_json())
+    else:
+        summaries.show_findings(result.findings)
+        say(f"{counted(errors, 'error')}, {counted(len(result.findings) - errors, 'warning')}.")
+    raise Exit(int(bool(result.findings if strict else errors)))
+
+
+@app.command(epilog="Example: onnxwright repair model.onnx mended.onnx")
+def repair(
+    source: In, output: Out, input_shape: InputShape = None, dim: Dim = None, json: Json = False
+) -> None:
+    """Mend the faults that have one possible meaning."""
+    with _json_on_refusal(json):
+        result = onnxwright.repair(source, output, **resizing(input_shape, dim))
+    if json:
+        say_json(result.to_json())
+    else:
+        summaries.show_findings(result.findings)
+        repairs = sum(finding.repairable for finding in result.findings)
+        say(f"Wrote {output} with {counted(repairs, 'repair')}.")
+
+
+@app.command(epilog="Example: onnxwright shapes model.onnx annotated.onnx --explain logits")
+def shapes(
+    source: In,
+    output: Annotated[
+        Path | None, Argument(metavar="OUT", help="Where to write. Optional with --explain.")
+    ] = None,
+    explain: Annotated[
+        str | None, Option(metavar="VALUE", help="Show how this value came by its shape.")
+    ] = None,
+    input_shape: InputShape = None,
+    dim: Dim = None,
+    json: Json = False,
+) -> None:
+    """Write inferred types and shapes into a model."""
+    if output is None and explain is None:
+        raise onnxwright.UsageError("Give a file to write, or --explain VALUE.")
+    result = onnxwright.shapes(source, output, explain=explain, **resizing(input_shape, dim))
+    if json:
+        say_json(result.to_json())
+        return
+    summaries.show_findings(result.findings)
+    for line in result.explanation:
+        say(line)
+    if output is not None:
+        say(
+            f"Wrote {output}. {result.known:,} of {counted(result.values, 'shape')} are fully known."
+        )
+
+
+@app.command(epilog="Example: onnxwright signature model.onnx --dim batch=8")
+def signature(
+    source: In, input_shape: InputShape = None, dim: Dim = None, json: Json = False
+) -> None:
+    """Show a model's inputs and outputs."""
+    result = onnxwright.signature(source, **resizing(input_shape, dim))
+    if json:
+        say_json(result.to_json())
+    else:
+        summaries.show_signature(result)
+
+
+@app.command()
+def rules(json: Json = False) -> None:
+    """List the rules that optimize applies."""
+    listed = onnxwright.rules()
+    if json:
+        say_json({"rules": [{"name": name, "summary": text} for name, text in listed.items()]})
+    else:
+        say_table(listed.items(), "<<")

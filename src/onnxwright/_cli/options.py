@@ -1,0 +1,54 @@
+"""The arguments and options that commands share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from onnxwright._errors import UsageError
+
+In = Annotated[Path, Argument(metavar="IN", help="An .onnx or .onnxtxt file.", show_default=False)]
+Out = Annotated[
+    Path, Argument(metavar="OUT", help="Where to write. It may be IN.", show_default=False)
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Inputs = Annotated[
+    list[Path] | None,
+    Option(metavar="FILE.npz", help="Real inputs to verify on, by input name. Repeatable."),
+]
+InputShape = Annotated[
+    list[str] | None,
+    Option(metavar="NAME:SIZES", help="Set an input's shape, as in x:batch,3,224,224. Repeatable."),
+]
+Dim = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=SIZE", help="Fix or rename a dimension, as in batch=1. Repeatable."),
+]
+StrictVerification = Annotated[
+    bool, Option("--strict", help="Fail if the models cannot be compared.")
+]
+
+
+def _size(text: str) -> int | str:
+    text = text.strip()
+    return int(text) if text.removeprefix("-").isdecimal() and len(text) < 20 else text
+
+
+def resizing(input_shape: list[str] | None, dim: list[str] | None) -> dict[str, Any]:
+    """`--input-shape` and `--dim` as the functions' keyword arguments."""
+    shapes, dims = {}, {}
+    for given in input_shape or ():
+        name, colon, sizes = given.rpartition(":")  # TensorFlow's names have a colon of their own.
+        if not colon:
+            raise UsageError(f"--input-shape takes NAME:SIZES, as in x:1,3,224,224, not '{given}'.")
+        shapes[name] = [_size(size) for size in sizes.strip("[] ").split(",")] if sizes else []
+    for given in dim or ():
+        name, equals, size = given.rpartition("=")
+        if not equals:
+            raise UsageError(
+                f"--dim takes NAME=SIZE or NAME=NEW_NAME, as in batch=1, not '{given}'."
+            )
+        dims[name] = _size(size)
+    return {"input_shapes": shapes, "dims": dims}

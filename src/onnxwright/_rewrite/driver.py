@@ -1,0 +1,172 @@
+"""Apply rules until none fires."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from onnxwright._dims import differ
+from onnxwright._ir import Fact, Graph, Node, Value
+from onnxwright._ir.graph import RETURN
+from onnxwright._rewrite.builder import Builder
+from onnxwright._rewrite.editor import Editor, node_bytes, precision
+from onnxwright._rewrite.rule import ANY, Patch, Rule, Stage
+
+_STEPS_PER_NODE = 100
+_FREE_BYTES = 1024
+
+
+class Step(NamedTuple):
+    rule: str
+    node: str
+
+
+class Driver:
+    """`limit` stops after that many steps, so that a bad one can be found by bisection."""
+
+    def __init__(self, editor: Editor, rules: Sequence[Rule], limit: int | None = None) -> None:
+        self.editor, self.rules, self.limit = editor, rules, limit
+        self.steps: list[Step] = []
+        self.rejected: list[Step] = []
+        """Patches whose facts contradicted what they were to replace. Each is a rule's bug."""
+
+    def run(self) -> None:
+        editor, graph = self.editor, self.editor.model.graph
+        runaway = _STEPS_PER_NODE * (10 + sum(1 for _ in graph.all_nodes()))
+        for stage in sorted({Stage.TIDY, *(rule.stage for rule in self.rules)}):
+            active = [rule for rule in self.rules if rule.stage <= stage]
+            by_kind: dict[str, list[Rule]] = {}
+            if stage != Stage.TIDY:
+                for inner in reversed(list(graph.graphs())):
+                    inner.sort()
+            editor.wake(_in_order(graph))
+            while editor.queue and len(self.steps) != self.limit:
+                node = editor.queue.popleft()
+                editor.queued.discard(node)
+                if node.kind not in by_kind:
+                    kinds = {node.kind} if node.op == RETURN else {node.kind, ANY}
+                    by_kind[node.kind] = [rule for rule in active if kinds & {*rule.kinds}]
+                self._visit(node, by_kind[node.kind])
+                if len(self.steps) > runaway:
+                    busiest = Counter(step.rule for step in self.steps[-100:]).most_common(3)
+                    raise RuntimeError(f"Rules undo each other: {busiest}")
+
+    def _visit(self, node: Node, rules: Iterable[Rule]) -> None:
+        editor, graph = self.editor, node.graph
+        if graph not in editor.scopes or (node not in graph.nodes and node is not graph.result):
+            return
+        if node is not graph.result and editor.is_dead(node):
+            editor.remove(node)
+            return
+        if node in editor.stale:
+            editor.refresh(node)
+        op = Builder(editor, node)
+        for rule in rules:
+            patch = rule.function(node, op)
+            if patch is not None and self._commit(Step(rule.name, node.label), node, patch, op):
+                return
+            if op.nodes or op.constants:
+                op = Builder(editor, node)
+
+    def _commit(self, step: Step, node: Node, patch: Patch, op: Builder) -> bool:
+        if callable(patch):
+            patch(self.editor)
+        else:
+            pairs = _pairs(node, patch)
+            if not pairs:
+                return False
+            if not op.valid or any(_contradicts(old.fact, new.fact) for old, new in pairs.items()):
+                self.rejected.append(step)
+                return False
+            if not self._affordable(pairs, op):
+                return False
+            self._apply(pairs, op)
+        self.steps.append(step)
+        return True
+
+    def _affordable(self, pairs: dict[Value, Value], op: Builder) -> bool:
+        """Whether the file stays no larger than it was."""
+        added = sum(value.tensor.nbytes for value in op.constants if value.tensor)
+        if added <= 64:
+            return True
+        growth = added - _freed_bytes(pairs, op)
+        spare = min(self.editor.saved_bytes + _FREE_BYTES, 64 * _FREE_BYTES)
+        return growth <= max(spare, op.allowance, 0)
+
+    def _apply(self, pairs: dict[Value, Value], op: Builder) -> None:
+        editor = self.editor
+        built = {value for node in op.nodes for value in node.outputs} | set(op.constants)
+        for old, new in pairs.items():
+            if new in built:
+                built.remove(new)
+                new.name, new.declared = old.name, old.declared
+                if new.tensor is None and precision(old.fact) >= precision(new.fact):
+                    new.fact = old.fact
+        for node in op.nodes:
+            editor.add(node, op.graph)
+        for old, new in pairs.items():
+            editor.redirect(old, new)
+        for value in op.constants:
+            if value.readers and value.tensor:
+                editor.saved_bytes -= value.tensor.nbytes
+                editor.intern(value)
+        for old in pairs:
+            editor.release(old)
+        for node in reversed(op.nodes):
+            if node in op.graph.nodes and editor.is_dead(node):
+                editor.remove(node)
+        editor.wake(op.nodes)
+
+
+def _in_order(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for inner in node.subgraphs:
+            yield from _in_order(inner)
+    yield graph.result
+
+
+def _pairs(node: Node, patch: Patch) -> dict[Value, Value]:
+    pairs: Iterable[tuple[Value, Value | None]]
+    if isinstance(patch, Value):
+        pairs = [(node.output, patch)]
+    elif isinstance(patch, Mapping):
+        pairs = patch.items()
+    else:
+        assert isinstance(patch, Sequence)
+        pairs = zip(node.outputs, patch)
+    return {old: new for old, new in pairs if new is not None and new is not old and old.readers}
+
+
+def _contradicts(old: Fact, new: Fact) -> bool:
+    if old.dtype and new.dtype and old.dtype != new.dtype:
+        return True
+    if old.shape is None or new.shape is None or old.shape == new.shape:
+        return False
+    return len(old.shape) != len(new.shape) or any(map(differ, old.shape, new.shape))
+
+
+def _freed_bytes(pairs: dict[Value, Value], op: Builder) -> int:
+    """The size of the nodes and constants that the patch leaves without a reader."""
+    kept = {value for node in op.nodes for value in node.inputs} | set(pairs.values())
+    unread, dead, lost, freed = set(pairs), set[Node](), Counter[Value](), 0
+    pending = list(pairs)
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is None:
+            freed += value.tensor.nbytes if value.tensor and not value.is_input else 0
+        elif node not in dead and all(out in unread or not out.readers for out in node.outputs):
+            dead.add(node)
+            freed += node_bytes(node)
+            for source in dict.fromkeys(node.inputs):
+                lost[source] += 1
+                if (
+                    lost[source] == len(source.readers)
+                    and source not in kept
+                    and source not in unread
+                ):
+                    unread.add(source)
+                    pending.append(source)
+    return freed

@@ -1,0 +1,81 @@
+"""Nodes that scale and shift each channel by constants."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxwright._ir import Array, Node, Value, dtypes
+from onnxwright._ops.families.normalization import is_training
+from onnxwright._rules.matching import along_axis
+
+AFFINE = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
+
+_ONE, _ZERO = np.ones(1), np.zeros(1)
+_EXTREME_SCALE = 1e12
+
+
+class Affine(NamedTuple):
+    """`x * scale + shift`, where each is a float64 vector with one entry, or one per channel."""
+
+    x: Value
+    scale: Array
+    shift: Array
+
+    @property
+    def scales(self) -> bool:
+        return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
+
+
+def variable_input(node: Node) -> Value:
+    """The input of an affine node that is not constant."""
+    return node.inputs[node.inputs[0].constant is not None and node.op != "BatchNormalization"]
+
+
+def as_affine(node: Node | None, axis: int) -> Affine | None:
+    """The node as an affine map along `axis`, if it is one whose factors are moderate."""
+    if node is None or node.kind not in AFFINE or node.output.dtype not in dtypes.FLOATS:
+        return None
+    with np.errstate(all="ignore"):
+        found = (
+            _normalization(node, axis)
+            if node.op == "BatchNormalization"
+            else _arithmetic(node, axis)
+        )
+    if found is None or not np.isfinite(found.shift).all():
+        return None
+    return found if (np.abs(found.scale) < _EXTREME_SCALE).all() else None
+
+
+def _normalization(node: Node, axis: int) -> Affine | None:
+    x, *parameters = node.inputs
+    tensors = [
+        tensor for value in parameters if (tensor := value.constant) and len(tensor.shape) == 1
+    ]
+    if len(tensors) < 4 or is_training(node) or (axis != 1 and axis + (x.rank or 0) != 1):
+        return None
+    gamma, beta, mean, variance = (tensor.array().astype(np.float64) for tensor in tensors)
+    scale = gamma / np.sqrt(variance + node.attributes.get("epsilon", 1e-5))
+    return Affine(x, scale, beta - mean * scale)
+
+
+def _arithmetic(node: Node, axis: int) -> Affine | None:
+    x = variable_input(node)
+    reversed_ = x is not node.inputs[0]
+    constant = node.inputs[not reversed_].constant
+    if constant is None or x.constant is not None or not x.rank or not -x.rank <= axis < x.rank:
+        return None
+    entries = along_axis(constant, x.shape, axis)
+    if entries is None or (node.op == "Div" and reversed_):
+        return None
+    entries = entries.astype(np.float64)
+    if node.op in ("Mul", "Div"):
+        return Affine(x, entries if node.op == "Mul" else 1 / entries, _ZERO)
+    if node.op == "Sub":
+        return Affine(x, -_ONE, entries) if reversed_ else Affine(x, _ONE, -entries)
+    return Affine(x, _ONE, entries)

@@ -1,0 +1,60 @@
+"""Compute each thing once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from onnx import AttributeProto
+
+from onnxwright._ir import Graph, Node, Tensor, dtypes
+from onnxwright._ops.effects import is_pure
+from onnxwright._rewrite import ANY, Builder, Patch, RuleSet
+
+rule = RULES = RuleSet()
+
+_COMMUTING = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+
+
+def _comparable(content: Any) -> Hashable:
+    if isinstance(content, Tensor):
+        small = content.size <= 64 and content.dtype != dtypes.STRING
+        return (content.dtype, content.shape, bytes(content.raw())) if small else content
+    if isinstance(content, AttributeProto):
+        return content.SerializeToString()
+    return repr(content) if isinstance(content, float) else content  # 0.0 is not -0.0.
+
+
+def computation(node: Node) -> Hashable:
+    """Equal for two pure nodes without subgraphs that compute the same."""
+    inputs = frozenset(node.inputs) if node.op in _COMMUTING else tuple(node.inputs)
+    attributes = frozenset([(name, _comparable(each)) for name, each in node.attributes.items()])
+    return node.kind, inputs, attributes, len(node.outputs)
+
+
+def is_mergeable(node: Node, op: Builder) -> bool:
+    """Runtimes match each quantized layer with QuantizeLinear and DequantizeLinear nodes of its own."""
+    if node.subgraphs or node.op in ("QuantizeLinear", "DequantizeLinear"):
+        return False
+    return is_pure(node, op.editor.model)
+
+
+class _Computed(dict[tuple[Graph, Hashable], Node]):
+    pass
+
+
+@rule(ANY)
+def merge_duplicates(node: Node, op: Builder) -> Patch:
+    """Two nodes that do the same to the same inputs are one."""
+    if not is_mergeable(node, op):
+        return None
+    key, table = computation(node), op.state(_Computed)
+    inner: Node | None = node
+    while inner is not None:
+        twin = table.get((inner.graph, key))
+        if twin and twin is not node and twin in inner.graph.nodes and computation(twin) == key:
+            twin.order = min(twin.order, inner.order)
+            return twin.outputs
+        inner = inner.graph.owner
+    table[node.graph, key] = node
+    return None

@@ -1,0 +1,6 @@
+"""Run two models on onnxruntime and compare them."""
+
+from onnxwright._verify.feeds import GivenInputs
+from onnxwright._verify.verifier import Verifier
+
+__all__ = ["GivenInputs", "Verifier"]

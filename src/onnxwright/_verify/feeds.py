@@ -1,0 +1,192 @@
+"""Input values: made up to suit what the model does with them, or read from the user's file."""
+
+from __future__ import annotations
+
+import os
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxwright._dims import differ, evaluate
+from onnxwright._errors import UsageError
+from onnxwright._ir import Array, Fact, Model, Node, Value, dtypes
+from onnxwright._ir.fact import OpaqueFact, OptionalFact, SequenceFact
+from onnxwright._ops import Inference
+
+Feeds: TypeAlias = dict[str, Any]
+_OneSet: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
+GivenInputs: TypeAlias = "_OneSet | Sequence[_OneSet]"
+
+_PASSING_ON = frozenset(
+    "Cast CastLike Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Concat"
+    " Split Pad Where Add Sub Mul Gather".split()
+)
+_WORDS = np.array(["the", "model", "runs", "a", "b", "ONNX", "1", "été"], object)
+
+
+def _uses(value: Value, inference: Inference) -> Iterator[tuple[Node, int]]:
+    """Where the value's elements are read, looking through nodes that pass them on."""
+    pending, seen = [value], {value}
+    while pending and len(seen) < 200:
+        current = pending.pop()
+        for node in current.readers:
+            index = node.inputs.index(current)
+            yield node, index
+            following = node.outputs if node.op in _PASSING_ON else []
+            if node.op in ("Gather", "Reshape", "Expand", "Slice", "Tile") and index:
+                following = []
+            if (body := inference.bodies.get(node)) and index < len(body.inputs):
+                following = [body.inputs[index]]
+            pending += [each for each in following if each not in seen]
+            seen.update(following)
+
+
+class FeedMaker:
+    """`turn` picks among alternatives, such as the constants that an input is compared with.
+
+    `style` 0 gives natural values, 1 positive and small ones, and 2 zeros for integers.
+    """
+
+    def __init__(self, inference: Inference) -> None:
+        self.inference = inference
+
+    def make(self, sizes: Mapping[str, int], turn: int, style: int) -> Feeds:
+        self.sizes, self.turn, self.style = sizes, turn, style
+        self.random = np.random.default_rng([turn, style])
+        inputs = self.inference.model.required_inputs
+        shapes = [self._shape(value.fact) for value in inputs if (value.rank or 0) > 1]
+        self.length = next((shape[1] for shape in shapes), 4)
+        return {value.name: self._value(value, value.fact) for value in inputs}
+
+    def _shape(self, fact: Fact) -> tuple[int, ...]:
+        if fact.shape is None:
+            return [(2, 3), (), (3,), (1, 3, 8, 8), (2, 3, 4)][self.turn % 5]
+        sizes = (evaluate(dim, self.sizes) for dim in fact.shape)
+        return tuple(2 + self.turn % 2 if size is None else size for size in sizes)
+
+    def _value(self, value: Value, fact: Fact) -> Any:
+        if isinstance(fact, OptionalFact):
+            return self._value(value, fact.element)
+        if isinstance(fact, SequenceFact):
+            return [self._value(value, fact.element) for _ in range(2 + self.turn % 2)]
+        if isinstance(fact, OpaqueFact):
+            keys = _WORDS.tolist() if fact.type.map_type.key_type == dtypes.STRING else range(8)
+            listed = (a for node in value.readers for a in node.attributes.values())
+            return {key: self.random.random() for key in next(filter(_is_list, listed), keys)}
+        shape = self._shape(fact)
+        if np.prod(shape, dtype=float) > 1 << 28:
+            raise MemoryError(f"input '{value.name}' would have the shape {list(shape)}")
+        return np.asarray(self._elements(value, fact.dtype, shape), dtypes.to_numpy(fact.dtype))
+
+    def _elements(self, value: Value, dtype: int, shape: tuple[int, ...]) -> Any:
+        name, single = value.name.lower(), np.prod(shape) == 1
+        if dtype == dtypes.STRING:
+            return _WORDS[self.random.integers(len(_WORDS), size=shape)]
+        if dtype == dtypes.BOOL and single:
+            return np.full(shape, self.turn % 2 == 0)
+        if "mask" in name and shape and self.style < 2:
+            mask = np.ones(shape)
+            if shape[-1] > 3 and mask.size and not self.style:
+                mask.reshape(-1, shape[-1])[-1, -2:] = 0
+            return mask
+        if dtype == dtypes.BOOL:
+            return self.random.random(shape) < 0.6
+        if dtype in dtypes.INTEGERS:
+            return self._integers(value, dtype, shape)
+        if self.style or (
+            np.prod(shape) <= 4 and len(shape) < 2 and re.search("scale|speed|temp", name)
+        ):
+            return self.random.uniform(0.2, 1, shape)
+        return self.random.standard_normal(shape)
+
+    def _integers(self, value: Value, dtype: int, shape: tuple[int, ...]) -> Any:
+        name, uses = value.name.lower(), list(_uses(value, self.inference))
+        if self.style == 2:
+            return np.full(shape, self.turn % 2)
+        compared = [
+            n.inputs[1 - i].fact.items for n, i in uses if n.op in ("Equal", "Less", "Greater")
+        ]
+        landmarks = [items[0] for items in compared if items and isinstance(items[0], int)]
+        if landmarks and np.prod(shape) == 1 and "len" not in name:
+            choices = [*landmarks, landmarks[0] // 2, landmarks[0] + 1]
+            return np.full(shape, choices[self.turn % len(choices)])
+        recurrent = [n for n, index in uses if n.op in ("RNN", "GRU", "LSTM") and index == 4]
+        if recurrent or ("len" in name and len(shape) < 2):
+            steps = self._shape(recurrent[0].inputs[0].fact)[0] if recurrent else self.length
+            return np.maximum(steps - np.arange(np.prod(shape, dtype=int)), 1).reshape(shape)
+        limit = min(filter(None, (self._index_limit(*use) for use in uses)), default=None)
+        if "pos" in name and shape:
+            return np.broadcast_to(np.arange(shape[-1]) % (limit or 1 << 30), shape)
+        if dtypes.bits(dtype) == 8 and limit is None and not self.style:
+            return self.random.integers(0, 256, shape).astype(np.uint8).view(dtypes.to_numpy(dtype))
+        if limit is None:
+            return self.random.integers(1, 3 if self.style else 6, shape)
+        return self.random.integers(0, min(limit, 2 if self.style else 1 << 15), shape)
+
+    def _index_limit(self, node: Node, index: int) -> int | None:
+        """The number of things that an input picks among."""
+        if node.op.endswith("EmbedLayerNormalization") and index < 2:
+            return self._shape(node.inputs[index + 2].fact)[0]
+        if node.op == "OneHot" and index == 0 and (depth := node.inputs[1].constant):
+            return int(depth.array().item())
+        shape = self._shape(node.inputs[0].fact) if index == 1 and node.inputs[0].shape else None
+        if shape and node.op in ("GatherND", "ScatterND"):
+            return min(shape[: self._shape(node.inputs[1].fact)[-1]], default=None)
+        if shape and node.op.startswith(("Gather", "Scatter")):
+            return shape[node.attributes.get("axis", 0) % len(shape)]
+        return shape[1] if shape and node.op.endswith("Loss") else None
+
+
+def _is_list(content: Any) -> bool:
+    return isinstance(content, tuple)
+
+
+def given_feeds(given: GivenInputs, model: Model) -> list[Feeds]:
+    sets = [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
+    return [
+        _fitted(dict(each), "The inputs", model)
+        if isinstance(each, Mapping)
+        else _fitted(_load(each), str(each), model)
+        for each in sets
+    ]
+
+
+def _load(path: str | os.PathLike[str]) -> Feeds:
+    advice = "Write it with numpy.savez(path, input_name=array, ...)."
+    try:
+        archive = np.load(path, allow_pickle=False)
+        if isinstance(archive, np.ndarray):
+            raise UsageError(f"{path} holds one array without a name. {advice}")
+        with archive:
+            return dict(archive)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{path} is not an .npz file of plain arrays. {advice}") from None
+
+
+def _fitted(feeds: Feeds, subject: str, model: Model) -> Feeds:
+    inputs = {value.name: value for value in model.graph.inputs}
+    required = [value.name for value in model.required_inputs]
+    if wrong := [name for name in feeds if name not in inputs]:
+        raise UsageError(f"{subject}: the model has no input {wrong[0]!r}. It has {required}.")
+    if missing := [name for name in required if name not in feeds]:
+        raise UsageError(f"{subject}: there is no array for the input {missing[0]!r}.")
+    return {name: _converted(given, inputs[name], subject) for name, given in feeds.items()}
+
+
+def _converted(given: Any, value: Value, subject: str) -> Any:
+    if not value.dtype:
+        return given
+    array: Array = np.asarray(given)
+    wanted, shape = dtypes.to_numpy(value.dtype), value.shape
+    fits = shape is None or (len(shape) == array.ndim and not any(map(differ, shape, array.shape)))
+    if fits and np.can_cast(array.dtype, wanted, "same_kind"):
+        converted = array.astype(wanted)
+        if wanted.kind not in "iu" or np.array_equal(converted, array):
+            return converted
+    found = f"{array.dtype}{list(array.shape)}"
+    raise UsageError(f"{subject}: '{value.name}' is {found}, but the model takes {value.fact}.")

@@ -1,0 +1,144 @@
+"""Run a model as it is, or a copy that shows more and draws reproducibly."""
+
+from __future__ import annotations
+
+import copy
+import re
+import tempfile
+import threading
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, helper
+
+from onnxwright._io import Document, StagedModel
+from onnxwright._ir import Tensor, dtypes
+from onnxwright._ir.calls import nodes_within
+from onnxwright._ops.families.generators import RANDOM
+from onnxwright._runtime import onnxruntime, open_session
+from onnxwright._verify.feeds import Feeds
+
+_MOST_SECONDS = 300
+_WEIGHTED = frozenset(
+    "Add Sub Mul Conv ConvTranspose Gemm MatMul BatchNormalization LayerNormalization"
+    " InstanceNormalization".split()
+)
+
+
+class RunFailure(Exception):
+    """onnxruntime cannot load a model, or run it on some inputs."""
+
+
+def _failure(cause: Exception) -> RunFailure:
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .* failed:", "", str(cause))
+    text = re.sub(r"/\S+\.(cc|h):\d+ (.*?\)( const)? (\[with .*?\] )?)?", "", text)
+    return RunFailure(" ".join(text.split())[:400].rstrip(".") + ".")
+
+
+def drawing_nodes(proto: ModelProto) -> list[NodeProto]:
+    return [
+        node
+        for nodes in (proto.graph.node, *(function.node for function in proto.functions))
+        for node in nodes_within(nodes)
+        if node.op_type in RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
+    ]
+
+
+def nudged(array: Any, random: np.random.Generator) -> Any:
+    """The array with each element moved by about as much as rounding moves a layer's result."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
+        return array
+    step = np.finfo(array.dtype).eps * (1 if array.itemsize == 2 else 4)
+    moved = array * (1 + step * random.choice([-1.0, 1.0], array.shape))
+    keep = (array == np.round(array)) | (np.abs(moved) > np.finfo(array.dtype).max)
+    return np.where(keep, array, moved).astype(array.dtype)
+
+
+class Session:
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self.names = [output.name for output in session.get_outputs()]
+
+    def run(self, feeds: Feeds) -> dict[str, Any]:
+        options = onnxruntime().RunOptions()
+        options.log_severity_level = 4
+        # A Loop may never end on inputs that were made up.
+        watchdog = threading.Timer(_MOST_SECONDS, setattr, (options, "terminate", True))
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            return dict(zip(self.names, self._session.run(None, feeds, options)))
+        except Exception as error:  # Its exceptions share no other base.
+            raise _failure(error) from None
+        finally:
+            watchdog.cancel()
+
+
+@contextmanager
+def opened(
+    document: Document,
+    *,
+    watch: Sequence[str] = (),
+    own_seeds: Collection[str] = (),
+    nudge: bool = False,
+) -> Iterator[Session]:
+    """`watch` adds outputs. Random nodes share one seed, but for those that produce `own_seeds`."""
+    session, path = None, document.binary_path
+    if path is not None and not (watch or nudge or drawing_nodes(document.proto)):
+        try:
+            session = open_session(path)
+        except Exception as error:
+            # onnxruntime may refuse data files behind links, which a copy does not have.
+            if not document.data_files:
+                raise _failure(error) from None
+    if session is not None:
+        yield Session(session)
+        return
+    proto = copy.copy(document.proto)
+    _seed(proto, own_seeds)
+    if nudge:
+        _nudge_weights(proto, document)
+    shown = {output.name for output in proto.graph.output}
+    proto.graph.output.extend(
+        helper.make_empty_tensor_value_info(n) for n in watch if n not in shown
+    )
+    with StagedModel(Path(tempfile.gettempdir(), "probe.onnx")) as staged:
+        staged.write(proto, document.payloads)
+        try:
+            session = open_session(staged.path)
+        except Exception as error:
+            raise _failure(error) from None
+        yield Session(session)
+
+
+def _seed(proto: ModelProto, own_seeds: Collection[str]) -> None:
+    for node in drawing_nodes(proto):
+        name = node.output[0] if node.output and node.output[0] in own_seeds else ""
+        seed = 1 + zlib.crc32(name.encode()) % 1_000_000
+        kept = [copy.copy(each) for each in node.attribute if each.name != "seed"]
+        del node.attribute[:]
+        node.attribute.extend(kept)
+        node.attribute.append(
+            helper.make_attribute("seed", seed if node.op_type == "Dropout" else float(seed))
+        )
+
+
+def _nudge_weights(proto: ModelProto, document: Document) -> None:
+    nodes, random = list(nodes_within(proto.graph.node)), np.random.default_rng(0)
+    weights = {name for node in nodes if node.op_type in _WEIGHTED for name in node.input}
+    stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+    stored |= {
+        n.output[0]: n.attribute[0].t for n in nodes if n.op_type == "Constant" and n.attribute
+    }
+    for name, slot in stored.items():
+        if name in weights and slot.data_type in dtypes.FLOATS:
+            tensor = Tensor.from_proto(copy.copy(slot), document.payloads)
+            if 8 <= tensor.size <= 1 << 16:
+                own_name = slot.name
+                slot.Clear()
+                Tensor.of(nudged(tensor.array(), random)).write_to(slot, document.payloads)
+                slot.name = own_name

@@ -1,0 +1,129 @@
+"""Choose sizes for the input dimensions that the model's constraints allow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+
+from onnxwright._dims import Condition, as_symbol, evaluate, from_inputs, symbols
+from onnxwright._ir import Value, dtypes
+from onnxwright._ops import Inference
+
+Sizes = dict[str, int]
+
+
+class _Role(Enum):
+    BATCH = auto()
+    CACHE = auto()
+    LENGTH = auto()
+    AREA = auto()
+    VOLUME = auto()
+
+
+# Batch, cache, length, area and volume. The first three are meant to run: two ordinary sets,
+# and one at the edge. The rest are for models whose constraints inference does not see.
+_PLANS = [
+    (2, 3, 12, 64, 16),
+    (3, 5, 23, 96, 24),
+    (1, 0, 1, 1, 1),
+    (1, 4, 16, 128, 32),
+    (1, 1, 8, 224, 32),
+    (1, 0, 64, 256, 64),
+    (2, 2, 256, 32, 8),
+    (1, 0, 512, 320, 48),
+    (2, 1, 128, 160, 16),
+    (1, 1, 1, 384, 96),
+    (1, 0, 4, 512, 4),
+    (1, 0, 1024, 640, 2),
+    (1, 0, 4000, 28, 12),
+    (2, 0, 16000, 299, 20),
+]
+_ROUND_SIZES = sorted({base << shift for base in (1, 3, 5, 7) for shift in range(17)})
+_REQUIRED = 1000
+
+
+def _role(value: Value, axis: int, name: str) -> _Role:
+    shape = value.shape or ()
+    if re.search(r"(?i)past|cache", name) and "+" not in name and "batch" not in name.lower():
+        return _Role.CACHE
+    if re.search(r"(?i)batch|^[nb]$", name):
+        return _Role.BATCH
+    if re.search(r"(?i)seq|len|time|sample|frame|token", name):
+        return _Role.LENGTH
+    is_state = len(shape) == 3 and axis == 1 and shape[0] in (1, 2, 4) and isinstance(shape[2], int)
+    if (axis == 0 and len(shape) > 1) or (is_state and shape[0] != 1):
+        return _Role.BATCH
+    if len(shape) < 4 or value.dtype in dtypes.INDICES:
+        return _Role.LENGTH
+    if re.search(r"(?i)past|cache", value.name):
+        return _Role.CACHE
+    return _Role.AREA if len(shape) == 4 else _Role.VOLUME
+
+
+class SizeSearch:
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.roles = inference, dict[str, _Role]()
+        for value in inference.model.graph.inputs:
+            for axis, dim in enumerate(value.shape or ()):
+                if only := as_symbol(dim):
+                    self.roles.setdefault(only.name, _role(value, axis, only.name))
+        for name in inference.named:
+            self.roles.setdefault(name, _Role.LENGTH)
+        self.weights = dict.fromkeys(inference.preferences, 1)
+        for scope in reversed(inference.scopes().values()):
+            weight = _REQUIRED if scope is inference.root else 2
+            self.weights |= {condition: weight for condition, _ in scope.conditions}
+        self.conditions: dict[str, list[Condition]] = {name: [] for name in self.roles}
+        for condition in self.weights:
+            difference = condition.left - condition.right
+            for each in symbols(difference) if from_inputs(difference) else ():
+                self.conditions[each.name].append(condition)
+
+    def candidates(self) -> Iterator[Sizes]:
+        for index, plan in enumerate(_PLANS):
+            wanted, seen = {}, dict.fromkeys(_Role, 0)
+            for name, role in self.roles.items():
+                base = plan[role.value - 1]
+                # Sizes that differ expose a mix-up of two dimensions.
+                step = {_Role.LENGTH: 3, _Role.AREA: 32, _Role.VOLUME: 8}.get(role, 0)
+                wanted[name] = base + step * (seen[role] % 3) * (index < 2)
+                seen[role] += 1
+            yield self._satisfying(self._with_sums(wanted))
+
+    def _with_sums(self, sizes: Sizes) -> Sizes:
+        """A dimension named `past + 1` probably has that size."""
+        for name in sizes:
+            parts = [part.strip() for part in name.split("+")]
+            if len(parts) > 1 and all(part in sizes or part.isdecimal() for part in parts):
+                sizes[name] = sum(sizes[part] if part in sizes else int(part[:6]) for part in parts)
+        return sizes
+
+    def _cost(self, name: str, sizes: Sizes) -> int:
+        return sum(self.weights[c] for c in self.conditions[name] if c.holds(sizes) is False)
+
+    def _satisfying(self, wanted: Sizes) -> Sizes:
+        sizes, resolve = dict(wanted), self.inference.root.knowledge.resolve
+        for _ in range(3):
+            before = dict(sizes)
+            for name in reversed(self.roles):
+                best = self._cost(name, sizes)
+                for size in self._alternatives(name, sizes) if best else ():
+                    if (cost := self._cost(name, sizes | {name: size})) < best:
+                        best, sizes[name] = cost, size
+                    if not best:
+                        break
+            for name, dim in self.inference.named.items():
+                if (forced := evaluate(resolve(dim), sizes)) is not None and forced >= 0:
+                    sizes[name] = forced
+            if sizes == before:
+                break
+        return sizes
+
+    def _alternatives(self, name: str, sizes: Sizes) -> Iterable[int]:
+        """Other sizes to try, the nearest first. 1 comes last, as it fits every broadcast."""
+        wanted = sizes[name]
+        sides = [evaluate(side, sizes) for c in self.conditions[name] for side in c[:2]]
+        found = {*range(wanted, wanted + 33), *_ROUND_SIZES, *range(2, 9), *filter(None, sides)}
+        usable = (size for size in found if 1 < size < 1 << 20)
+        return [*sorted(usable, key=lambda size: max(size / (wanted or 1), 2 * wanted / size)), 1]
