@@ -31,8 +31,8 @@ def explanation(inference: Inference, name: str) -> list[str]:
     fact = scope.current(value)
     lines = [f"'{name}' is {_shown(fact)}."]
     for fresh in sorted((s for s in _symbols(fact) if s.fresh), key=lambda each: each.rank):
-        node, reason = inference.origins[fresh.name]
-        lines.append(f"{fresh.name} arises at {describe(node)}: {reason}.")
+        origin = inference.origins[fresh.name]
+        lines.append(f"{fresh.name} arises at {describe(origin.node)}: {origin.reason}.")
     if type(fact) is Fact and fact.shape is None:
         lines.append(_why_no_rank(value, inference))
     steps = [
@@ -77,7 +77,7 @@ def _why_no_rank(value: Value, inference: Inference) -> str:
 
 def _chain(value: Value) -> list[Value]:
     """From a source up to `value`: each value at which the shape or the known contents change."""
-    chain, seen = [], set()
+    chain, seen = list[Value](), set()
     while value not in seen:
         seen.add(value)
         node = value.producer

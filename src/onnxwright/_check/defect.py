@@ -34,7 +34,7 @@ class Defect:
         return Finding(
             code=fault.code,
             severity="error" if fault.is_error else "warning",
-            node=node and "/".join(each.label for each in (*fault.calls, node)),
+            node="/".join(each.label for each in (*fault.calls, node)) if node else None,
             message=fault.message,
             repairable=bool(self.action),
             advice=advice,

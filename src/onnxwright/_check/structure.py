@@ -74,8 +74,8 @@ class _Names:
             for inner in node.subgraphs:
                 yield from self.defects(inner, ChainMap(defined, outer))  # type: ignore[arg-type]
             for value in node.outputs:
-                if value.name and (earlier := defined.get(value.name) or outer.get(value.name)):
-                    yield self._clash(earlier, value, graph)
+                if value.name and (holder := defined.get(value.name) or outer.get(value.name)):
+                    yield self._clash(holder, value, graph)
                 defined[value.name] = value
             if node.name in node_names:
                 fault = Fault("duplicate-node-name", "An earlier node has the same name.", node)

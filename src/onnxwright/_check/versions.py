@@ -104,18 +104,11 @@ def _fits(node: Node, opset: int) -> bool:
 
 def ir_version_for(opsets: dict[str, int]) -> int:
     """The IR version that came out with these opsets."""
-    columns = {"": 2, "ai.onnx.ml": 3}
-    return max(
-        (
-            next(
-                (row[1] for row in helper.VERSION_TABLE if row[column] >= opsets[domain]),
-                onnx.IR_VERSION,
-            )  # type: ignore[operator]
-            for domain, column in columns.items()
-            if domain in opsets
-        ),
-        default=3,
-    )
+    wanted = opsets.get("", 1), opsets.get("ai.onnx.ml", 1)
+    for _, version, standard, ml, *_ in helper.VERSION_TABLE:
+        if int(standard) >= wanted[0] and int(ml) >= wanted[1]:
+            return int(version)
+    return onnx.IR_VERSION
 
 
 def _needs(model: Model) -> Iterator[tuple[int, str]]:

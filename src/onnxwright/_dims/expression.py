@@ -29,9 +29,8 @@ class Atom:
 
     @classmethod
     def intern(cls, *key: Any) -> Self:
-        atom: Self | None = cls._interned.get((cls, *key))
-        if atom is None:
-            atom = cls._interned.setdefault((cls, *key), cls(*key))
+        known = cls._interned.get((cls, *key))
+        atom: Self = known or cls._interned.setdefault((cls, *key), cls(*key))
         return atom
 
     def rebuild(self, arguments: Sequence[Dim]) -> Dim:
@@ -287,7 +286,7 @@ def _grouped(spelled: str) -> str:
 
 def _spellings(expr: Expr) -> Iterator[str]:
     ordered = sorted(expr.terms, key=lambda term: term[1] < 0)
-    parts = []
+    parts: list[str] = []
     for monomial, coefficient in ordered:
         factors = [atom.text for atom in monomial]
         if abs(coefficient) != 1 or not factors:

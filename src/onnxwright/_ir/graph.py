@@ -179,7 +179,7 @@ class Graph:
 
     @property
     def parent(self) -> Graph | None:
-        return self.owner and self.owner.graph
+        return self.owner.graph if self.owner else None
 
     def add(self, node: Node) -> None:
         node.graph = self

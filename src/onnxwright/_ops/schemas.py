@@ -27,8 +27,8 @@ class Verdict(NamedTuple):
 
 
 class Schema:
-    def __init__(self, schema: defs.OpSchema) -> None:
-        self.onnx = schema
+    def __init__(self, schema: Any) -> None:
+        self.onnx = schema  # An OpSchema, whose type stubs lack half of its members.
         self.since: int = schema.since_version
         self.inputs, self.outputs = list(schema.inputs), list(schema.outputs)
         self.attributes = schema.attributes
@@ -36,7 +36,7 @@ class Schema:
         self._verdicts: dict[tuple[Any, ...], Verdict] = {}
 
     def allowed_types(self, formal: Any) -> list[str]:
-        return self._allowed.get(formal.type_str, [formal.type_str])
+        return list(self._allowed.get(formal.type_str, [formal.type_str]))
 
     def input_name(self, index: int) -> str:
         return str(self.inputs[min(index, len(self.inputs) - 1)].name)

@@ -61,7 +61,7 @@ class Builder:
         if not isinstance(content, Tensor):
             plain = dtypes.INT64 if isinstance(content, list | tuple | int) else None
             wanted = dtype or plain
-            content = Tensor.of(np.asarray(content, wanted and dtypes.to_numpy(wanted)))
+            content = Tensor.of(np.asarray(content, dtypes.to_numpy(wanted) if wanted else None))
         value = Value(name)
         value.tensor, value.fact = content, Fact.constant(content)
         self.constants.append(value)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from onnxwright._ir import Graph, Node, Value
 from onnxwright._ir.tensor import LARGE
 from onnxwright._rewrite.editor import Editor
@@ -110,5 +112,5 @@ def _common_ancestor(graphs: set[Graph]) -> Graph:
     def lineage(graph: Graph) -> list[Graph]:
         return [*(lineage(graph.parent) if graph.parent else []), graph]
 
-    levels = zip(*map(lineage, graphs))
+    levels: Iterable[tuple[Graph, ...]] = zip(*map(lineage, graphs))
     return [level[0] for level in levels if len(set(level)) == 1][-1]

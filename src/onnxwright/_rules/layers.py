@@ -33,7 +33,7 @@ class Layer(NamedTuple):
             return None
         if not weight.size or (node.op == "MatMul" and len(weight.shape) != 2):
             return None
-        return Layer(node, weight, bias and bias.constant)
+        return Layer(node, weight, bias.constant if bias else None)
 
     @property
     def axis(self) -> int:

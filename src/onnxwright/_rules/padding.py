@@ -57,7 +57,7 @@ def fold_pad(node: Node, op: Builder) -> Value | None:
     ):
         return None
     total = [a + b for a, b in zip(own, pads[2:rank] + pads[rank + 2 :])]
-    changes = {"pads": total, "auto_pad": None}
+    changes: dict[str, object] = {"pads": total, "auto_pad": None}
     if node.op != "Conv":
         plain = not attributes.get("ceil_mode") and set(attributes.get("dilations", [1])) == {1}
         inside = all(amount < size for amount, size in zip(total, attributes["kernel_shape"] * 2))

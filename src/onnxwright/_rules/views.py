@@ -103,7 +103,7 @@ def repeated_view(op: Builder, node: Node, x: Value) -> Value | None:
 @rule(*VIEWS, "Transpose", "Expand", "Gather")
 def merge_views(outer: Node, op: Builder) -> Value | None:
     """A run of nodes that only change the shape is one node or none."""
-    sources, inner = [], outer.inputs[0].producer
+    sources, inner = list[Value](), outer.inputs[0].producer
     if inner is None or not keeps_order(outer):
         return None
     while inner is not None and len(sources) < 8 and keeps_order(inner):

@@ -136,7 +136,7 @@ class FeedMaker:
         if shape and node.op in ("GatherND", "ScatterND"):
             return min(shape[: self._shape(node.inputs[1].fact)[-1]], default=None)
         if shape and node.op.startswith(("Gather", "Scatter")):
-            return shape[node.attributes.get("axis", 0) % len(shape)]
+            return shape[int(node.attributes.get("axis", 0)) % len(shape)]
         return shape[1] if shape and node.op.endswith("Loss") else None
 
 

@@ -52,7 +52,7 @@ def sizes(site: Site, entries: Shape) -> Shape:
 
 @infers("ConstantOfShape")
 def constant_of_shape(site: Site) -> Fact:
-    value = _stored(site, site.attr("value") or Tensor.of(np.float32([0])))
+    value = _stored(site, site.attr("value") or Tensor.of(np.zeros(1, np.float32)))
     if value.size != 1:
         site.fail("parameter-length", f"Its value has {value.size} elements, but must have one.")
     if site.facts[0].static_shape is None:
@@ -62,7 +62,7 @@ def constant_of_shape(site: Site) -> Fact:
 
 @evaluates("ConstantOfShape")
 def constant_of_shape_kernel(site: Site) -> Kernel:
-    value = site.attr("value") or Tensor.of(np.float32([0]))
+    value = site.attr("value") or Tensor.of(np.zeros(1, np.float32))
     return lambda shape: np.broadcast_to(value.array().reshape(()), shape.ravel().tolist())
 
 

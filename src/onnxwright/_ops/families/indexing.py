@@ -127,9 +127,11 @@ def tensor_scatter(site: Site) -> Fact:
 @infers("NonZero")
 def non_zero(site: Site) -> Fact:
     rank, array = site.facts[0].rank, site.array(0)
-    known = array is not None and site.facts[0].dtype in dtypes.NATIVE
+    count: Dim = UNKNOWN
+    if array is not None and site.facts[0].dtype in dtypes.NATIVE:
+        count = int(np.count_nonzero(array))
     # For a scalar, ONNX gives 0 rows and onnxruntime 1.
-    return Fact(dtypes.INT64, (rank or UNKNOWN, int(np.count_nonzero(array)) if known else UNKNOWN))
+    return Fact(dtypes.INT64, (rank or UNKNOWN, count))
 
 
 @evaluates("NonZero")
