@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -77,6 +77,9 @@ class _Names:
                 if value.name and (holder := defined.get(value.name) or outer.get(value.name)):
                     yield self._clash(holder, value, graph)
                 defined[value.name] = value
+            if node.proto and len(node.proto.attribute) > len(node.attributes):
+                name = Counter(each.name for each in node.proto.attribute).most_common(1)[0][0]
+                yield Defect(Fault("duplicate-attribute", f"It has '{name}' more than once.", node))
             if node.name in node_names:
                 fault = Fault("duplicate-node-name", "An earlier node has the same name.", node)
                 yield Defect(fault, "rename it", partial(self.rename, node))

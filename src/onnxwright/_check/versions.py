@@ -51,7 +51,8 @@ def import_defects(model: Model, graph: Graph) -> Iterator[Defect]:
     for domain, version in graph.opsets.items():
         newest = newest_opset(domain)
         if newest and not 0 < version <= newest and any(n.domain == domain for n in first.values()):
-            message = f"It imports '{domain or 'ai.onnx'}' {version}; onnx {onnx.__version__} knows 1 to {newest}."
+            known = f"onnx {onnx.__version__} knows 1 to {newest}"
+            message = f"It imports '{domain or 'ai.onnx'}' {version}; {known}."
             yield Defect(Fault("unknown-opset", message))
     for node in first.values():
         if node.domain not in missing and not model.called(node):

@@ -43,7 +43,7 @@ class Schema:
 
     def judge(self, node: Node, facts: list[Fact]) -> Verdict:
         key = (
-            len(node.outputs),
+            tuple([node.verbatim and not value.name for value in node.outputs]),
             *[
                 fact.dtype or fact.type_name or ("" if value is ABSENT else None)
                 for fact, value in zip(facts, node.inputs)
@@ -72,6 +72,10 @@ class Schema:
             formal = self.inputs[min(index, len(self.inputs) - 1)]
             if value is ABSENT and formal.option != _OPTIONAL:
                 yield Problem("input-count", f"Its required input {formal.name} is left out.")
+        for value, formal in zip(node.outputs, self.outputs):
+            # A node that a rule has just built has no names yet.
+            if not value.name and formal.option == _SINGLE and node.verbatim:
+                yield Problem("output-count", f"Its required output {formal.name} is left out.")
 
     def _attribute_problems(self, node: Node) -> Iterator[Problem]:
         for name, content in node.attributes.items():

@@ -19,13 +19,17 @@ from onnxwright._dims import (
 from onnxwright._ir import UNTYPED, Array, Fact, Node, Shape, dtypes
 from onnxwright._ir.fact import MOST_ITEMS
 from onnxwright._ir.graph import ABSENT
-from onnxwright._ops.parameters import input_position
+from onnxwright._ops.parameters import REDUCTIONS, input_position
 from onnxwright._ops.schemas import Schema
 
 if TYPE_CHECKING:
     from onnxwright._ops.inference import Scope
 
 MOST_AXES = 64
+_STRICT_VECTORS = frozenset(
+    (*REDUCTIONS, "ConstantOfShape", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile")
+)
+"""Operators for which onnxruntime takes no scalar in place of a list."""
 
 
 @dataclass
@@ -125,8 +129,9 @@ class Site:
 
     def vector(self, index: int) -> tuple[Dim, ...]:
         """`elements` of an input that must have rank 1."""
-        if self.fact(index).rank == 0:
-            self.tolerate(f"Input {self.name(index)} is a scalar, but should have rank 1.")
+        rank, op = self.fact(index).rank, self.node.op
+        if (rank == 0 and op not in _STRICT_VECTORS) or (op == "Expand" and (rank or 0) > 1):
+            self.tolerate(f"Input {self.name(index)} has rank {rank}, but should have rank 1.")
         else:
             self.ranked(index, 1)
         return self.elements(index)
@@ -146,6 +151,17 @@ class Site:
         if any(differ(dim, 1) for dim in shape):
             message = f"Input {self.name(index)} is {list(shape)}, but must be a single value."
             self.fail("parameter-length", message)
+
+    def rankless(self, index: int) -> None:
+        """Require a scalar of rank 0. onnxruntime insists only where it sees the rank at load."""
+        self.single(index)
+        if shape := self.fact(index).shape:
+            message = f"Input {self.name(index)} is {list(shape)}, but must be a scalar."
+            value = self.node.inputs[index]
+            if value.tensor or value.produced_by("Constant"):
+                self.report("rank", message)
+            else:
+                self.tolerate(message)
 
     def parameter(self, name: str) -> tuple[Dim, ...] | None:
         """An integer list that is an attribute or an input, by opset. None if it is absent."""
@@ -175,11 +191,16 @@ class Site:
             self.tolerate(message) if repeats else self.fail("axis", message)
         return found
 
-    def choice(self, name: str, default: Any, *others: Any) -> Any:
+    def choice(self, name: str, default: Any, *others: Any, enforced: bool = True) -> Any:
+        """An attribute with few values. Unless `enforced`, onnxruntime runs with others too."""
         given = self.attributes.get(name, default)
         if given != default and given not in others:
             choices = ", ".join(repr(each) for each in (default, *others) if each is not None)
-            self.fail("attribute-value", f"Attribute {name} is {given!r}, not one of {choices}.")
+            message = f"Attribute {name} is {given!r}, not one of {choices}."
+            if enforced:
+                self.fail("attribute-value", message)
+            self.tolerate(message)
+            raise Undetermined(f"its {name} has no defined meaning")
         return given
 
     def count(self, name: str, default: int | None = None, least: int = 1) -> int:
@@ -203,6 +224,10 @@ class Site:
         """Note something that the specification forbids and onnxruntime accepts."""
         self.warn("nonstandard", message)
 
+    def unsupported(self, message: str) -> None:
+        """Note something that onnxruntime refuses, though it is legal or once ran."""
+        self.warn("runtime-refusal", message)
+
     def fail(self, code: str, message: str) -> NoReturn:
         self.report(code, message)
         raise Undetermined("it has an error")
@@ -225,6 +250,13 @@ class Site:
         if at_least(right, left + 1):
             self.fail(code, message.format(left, right))
         self.scope.learn(Condition(left, right, False), self.node)
+
+    def within(self, numbers: Array | None, least: Dim, most: Dim, what: str) -> None:
+        """Require constant indices or lengths to lie in a range, ends included."""
+        if numbers is not None and numbers.size:
+            low, high = int(numbers.min()), int(numbers.max())
+            self.at_least(low, least, "index-range", f"The {what} {{}} lies below {{}}.")
+            self.at_least(most, high, "index-range", f"The {what} {{1}} lies above {{0}}.")
 
     def quotient(self, size: Dim, parts: Dim, code: str, message: str) -> Dim:
         """Require that `parts` divides `size`."""
@@ -283,7 +315,7 @@ class Site:
 
     @contextmanager
     def checking_bias(self, index: int) -> Iterator[None]:
-        """A fault in a bias does not hide the output's shape, and a bias of zeros can be dropped."""
+        """A faulty bias does not hide the output's shape, and one of zeros can be dropped."""
         try:
             yield
         except Undetermined:

@@ -32,7 +32,11 @@ def attention(site: Site) -> list[Fact]:
     site.quotient(
         heads, keys[1], "group-count", "Its {} query heads do not share {} key heads evenly."
     )
-    site.choice("qk_matmul_output_mode", 0, 1, 2, 3)
+    site.choice("qk_matmul_output_mode", 0, 1, 2, 3, enforced=False)
+    for name in ("left_window_size", "right_window_size"):
+        site.count(name, -1, least=-1)
+    if site.attr("scale", 1) <= 0:
+        site.unsupported(f"Its scale is {site.attr('scale'):g}, which is not positive.")
     if site.has(4) != site.has(5):
         site.fail("input-count", "past_key and past_value must be given together.")
     past: Dim = 0
@@ -42,9 +46,14 @@ def attention(site: Site) -> list[Fact]:
     total = past + keys[2]
     if mask := site.fact(3).shape:
         site.stretches(3, (batch, heads, steps, UNKNOWN))
-        if differ(mask[-1], 1):
+        if len(mask) == 1 and site.opset < 25:
+            site.unsupported(f"Its mask is {list(mask)}, and has no axis for the queries.")
+        if site.opset < 24:
+            site.stretches(3, (batch, heads, steps, total))
+        elif differ(mask[-1], 1):
             site.at_least(total, mask[-1], _MISMATCH, "It has {} keys, but the mask covers {}.")
     site.expect(6, (batch,), "parameter-length")
+    site.within(site.array(6), 0, total, "number of keys")
     result = (batch, heads, steps, values[3]) if rank == 4 else (batch, steps, heads * values[3])
     return [
         site.like(result),
@@ -64,9 +73,7 @@ def rotary_embedding(site: Site) -> Fact:
     cache = site.expect(1, (UNKNOWN, half) if site.has(3) else (UNKNOWN, steps, half), _MISMATCH)
     site.expect(2, cache, _MISMATCH)
     site.stretches(3, (batch, steps), _MISMATCH)
-    if (positions := site.array(3)) is not None and positions.size:
-        message = "The cache has {} positions, but {} are needed."
-        site.at_least(cache[0], int(positions.max()) + 1, "index-range", message)
+    site.within(site.array(3), 0, cache[0] - 1, "position")
     return site.like(shape)
 
 

@@ -86,8 +86,10 @@ def conv_transpose(site: Site) -> Fact:
             f"output_padding {list(extras)} must be below the stride or dilation.",
         )
     space: list[Dim] = []
+    beyond: list[Dim] = []
     for size, extra, extent, stride, before, after in zip(shape[2:], extras, *window[:4]):
         full = stride * (size - 1) + extra + extent
+        beyond.append(full + stride)
         if window.same:
             # Where the kernel is shorter than the stride, runtimes do not agree on padding it out.
             space.append(size * stride if at_least(extra + extent, stride) else UNKNOWN)
@@ -98,7 +100,11 @@ def conv_transpose(site: Site) -> Fact:
             site.fail(
                 "attribute-length", f"output_shape is {list(stated)}, for {rank} spatial axes."
             )
+        if len(stated) != rank:
+            site.unsupported(f"output_shape is {list(stated)}, for {rank} spatial axes.")
         space = list(stated[-rank:])
+        if any(map(at_least, space, beyond)):
+            site.unsupported(f"output_shape {list(stated)} is more than input {list(shape)} fills.")
     for size in space:
         site.at_least(size, 1, "shape-value", "An output axis would have size {}.")
     return site.like((shape[0], filters[1] * group, *space))

@@ -144,11 +144,12 @@ def identity(site: Site) -> Fact:
 @infers("Dropout")
 def dropout(site: Site) -> list[Fact]:
     ratio = site.array(1) if site.has(1) else np.array(site.attr("ratio", 0.5))
-    site.single(1)
+    for index in (1, 2):
+        site.rankless(index)
     if site.scalar(2) == 1:
         site.warn("training-mode", "It is in training mode, and drops elements at random.")
-        if ratio is not None and not 0 <= ratio.item() < 1:
-            site.report("parameter-value", f"The ratio {ratio.item():g} lies outside [0, 1).")
+    if site.has(1) and ratio is not None and not 0 <= ratio.item() < 1:
+        site.report("parameter-value", f"The ratio {ratio.item():g} lies outside [0, 1).")
     data = site.facts[0]
     return [
         data.without_contents(),

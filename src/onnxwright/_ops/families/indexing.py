@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxwright._dims import UNKNOWN, Dim, at_least, product
+from onnxwright._dims import UNKNOWN, Dim, at_least, differ, product
 from onnxwright._ir import Array, Fact, Shape, dtypes
 from onnxwright._ops.registry import FIRST, Kernel, evaluates, infers
 from onnxwright._ops.site import Site, Undetermined
@@ -53,7 +53,8 @@ def gather_elements(site: Site) -> Fact:
 def _overwrites(site: Site) -> bool:
     if site.attr("reduction") in ("max", "min") and site.opset < 18:
         site.tolerate(f"The reduction '{site.attr('reduction')}' needs opset 18.")
-    return bool(site.choice("reduction", "none", "add", "mul", "max", "min") == "none")
+    reduction = site.choice("reduction", "none", "add", "mul", "max", "min", enforced=False)
+    return bool(reduction == "none")
 
 
 def _warn_of_repeats(site: Site) -> None:
@@ -93,9 +94,14 @@ def _tuple_indices(site: Site, batch: int) -> Shape:
 def gather_nd(site: Site) -> Fact:
     batch = site.count("batch_dims", 0, least=0)
     result = _tuple_indices(site, batch)
-    for size, count in zip(site.shape(0)[:batch], site.shape(1)):
-        if size != count and not at_least(1, size):
-            site.same(size, count, "dimension-mismatch", "The batch sizes {} and {} differ.")
+    had, wanted = site.shape(0)[:batch], site.shape(1)[:batch]
+    if any(map(differ, had, wanted)):
+        message = f"The batch sizes {list(had)} and {list(wanted)} differ."
+        # onnxruntime spreads the index tuples evenly over the batches that there are.
+        batches, tuples = product(had), product(site.shape(1)[:-1])
+        if batches != 0 and differ(tuples % batches, 0):
+            site.fail("dimension-mismatch", message)
+        site.tolerate(message)
     return site.like(result)
 
 
@@ -115,12 +121,13 @@ def scatter_nd(site: Site) -> Fact:
 def tensor_scatter(site: Site) -> Fact:
     cache = site.shape(0, least=2)
     axis = site.axis(site.attr("axis", -2), len(cache))
-    site.choice("mode", "linear", "circular")
+    linear = site.choice("mode", "linear", "circular") == "linear"
     if axis == 0:
         site.fail("axis", "The sequence axis cannot be the batch axis.")
     update = site.expect(1, (*cache[:axis], UNKNOWN, *cache[axis + 1 :]), "dimension-mismatch")
     site.at_least(cache[axis], update[axis], "dimension-mismatch", "The cache holds {}, not {}.")
     site.expect(2, cache[:1], "parameter-length")
+    site.within(site.array(2), 0, cache[axis] - update[axis] if linear else UNKNOWN, "write index")
     return site.like(cache)
 
 
@@ -141,8 +148,10 @@ def non_zero_kernel(site: Site) -> Kernel:
 
 @infers("Compress")
 def compress(site: Site) -> Fact:
-    site.ranked(1, 1)
     flat, mask = "axis" not in site.attributes, site.array(1)
+    if site.facts[1].rank not in (1, None):
+        site.tolerate(f"Its condition is {list(site.shape(1))}, but should have rank 1.")
+        mask = None
     known = site.facts[0].shape
     shape = [UNKNOWN if known is None else product(known)] if flat else list(site.shape(least=1))
     axis = site.axis(site.attr("axis", 0), len(shape))
@@ -188,7 +197,8 @@ def non_max_suppression(site: Site) -> Fact:
     site.expect(1, (batch, UNKNOWN, boxes), "dimension-mismatch")
     site.choice("center_point_box", 0, 1)
     for index in (2, 3, 4):
-        site.single(index)
-    if (overlap := site.array(3)) is not None and not 0 <= overlap.item() <= 1:
-        site.report("parameter-value", f"iou_threshold is {overlap.item():g}, outside [0, 1].")
+        if any(differ(dim, 1) for dim in site.fact(index).shape or ()):
+            site.tolerate(f"Its {site.name(index)} is {list(site.shape(index))}, not one value.")
+    if (overlap := site.array(3)) is not None and overlap.size and not 0 <= overlap.flat[0] <= 1:
+        site.report("parameter-value", f"iou_threshold is {overlap.flat[0]:g}, outside [0, 1].")
     return Fact(dtypes.INT64, (UNKNOWN, 3))

@@ -90,4 +90,6 @@ def einsum(site: Site) -> Fact:
             own[label] = site.same(own.get(label, dim), dim, "dimension-mismatch", message)
         for label, dim in own.items():
             sizes[label] = site.broadcast((sizes.get(label, 1),), (dim,))[0]
+    if batch and "." not in parsed[1]:
+        site.unsupported(f"{equation!r} sums over the axes of its ellipsis.")
     return site.like(dim for c in parsed[1] for dim in (batch if c == "." else [sizes[c]]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from onnx import TypeProto
@@ -145,6 +146,15 @@ def zip_map(site: Site) -> Fact:
 @infers("TfIdfVectorizer")
 def tf_idf(site: Site) -> Fact:
     site.choice("mode", "TF", "IDF", "TFIDF")
+    site.count("max_skip_count", least=0)
+    longest = site.count("max_gram_length", least=site.count("min_gram_length"))
+    bounds = [*_listed(site, "ngram_counts"), len(_listed(site, "pool_int64s", "pool_strings"))]
+    spans = [end - start for start, end in pairwise(bounds)]
+    if longest > len(spans) or bounds[0] < 0 or any(s < 0 or s % n for n, s in enumerate(spans, 1)):
+        message = f"ngram_counts {bounds[:-1]} does not cut a pool of {bounds[-1]} into n-grams"
+        site.fail("attribute-value", f"{message} of lengths 1 to {longest}.")
+    if min(site.attr("ngram_indexes"), default=-1) < 0:
+        site.fail("attribute-value", "ngram_indexes is empty or holds a negative index.")
     return Fact(
         dtypes.FLOAT, (*site.ranked(0, 1, 2)[:-1], max(site.attr("ngram_indexes"), default=-1) + 1)
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxwright._dims import UNKNOWN, Dim, product
+from onnxwright._dims import UNKNOWN, Dim, differ, product
 from onnxwright._ir import Fact, Node, dtypes
 from onnxwright._ops.registry import infers
 from onnxwright._ops.site import Site
@@ -15,6 +15,11 @@ def _per_channel(site: Site, indices: range, channels: Dim) -> Dim:
             message = f"Its {site.name(index)} has {{1}} entries, but the input has {{0}} channels."
             channels = site.same(channels, length, "parameter-length", message)
     return channels
+
+
+def _stash_type(site: Site) -> None:
+    if not dtypes.exists(given := site.attr("stash_type", dtypes.FLOAT)):
+        site.fail("attribute-value", f"Attribute stash_type is {given}, which is no element type.")
 
 
 def is_training(node: Node) -> bool:
@@ -48,7 +53,12 @@ def group_normalization(site: Site) -> Fact:
     shape, groups = site.shape(least=2), site.count("num_groups")
     site.quotient(shape[1], groups, "group-count", "Its {} channels do not form {} equal groups.")
     for index in (1, 2):
-        site.stretches(index, (shape[1] if site.opset >= 21 else groups,), "parameter-length")
+        wanted, given = shape[1] if site.opset >= 21 else groups, site.facts[index].shape
+        if given is not None and len(given) > 1 and not differ(product(given), wanted):
+            site.tolerate(f"Its {site.name(index)} is {list(given)}, but should be [{wanted}].")
+        else:
+            site.stretches(index, (wanted,), "parameter-length")
+    _stash_type(site)
     return site.like(shape)
 
 
@@ -63,7 +73,7 @@ def layer_normalization(site: Site) -> list[Fact]:
             and len(given) == 1 < len(shape) - axis
             and given[0] == product(shape[axis:]) != shape[-1]
         ):
-            site.tolerate(
+            site.unsupported(
                 f"Its {site.name(index)} is flattened, and does not broadcast to the input."
             )
         elif index == 2:
@@ -90,11 +100,14 @@ def lp_normalization(site: Site) -> Fact:
 
 @infers("MeanVarianceNormalization")
 def mean_variance_normalization(site: Site) -> Fact:
-    site.axes(site.attr("axes", (0, 2, 3) if site.schema else ()), len(site.shape()), repeats=True)
+    axes, rank = site.attr("axes", (0, 2, 3) if site.schema else ()), len(site.shape())
+    if any(not -rank <= axis < rank for axis in axes):
+        site.tolerate(f"Some of the axes {list(axes)} do not exist in a tensor of rank {rank}.")
     return site.like(site.shape())
 
 
 @infers("LRN")
 def local_response_normalization(site: Site) -> Fact:
-    site.count("size")
+    if site.count("size") % 2 == 0 or min(site.attr("alpha", 1), site.attr("beta", 1)) <= 0:
+        site.unsupported("Its size is even, or its alpha or beta is not positive.")
     return site.like(site.shape(least=3))

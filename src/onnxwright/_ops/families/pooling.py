@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxwright._dims import UNKNOWN
+from onnxwright._dims import UNKNOWN, product
 from onnxwright._ir import Fact, Shape, dtypes
 from onnxwright._ops.families.generators import sizes
 from onnxwright._ops.families.windows import Window, per_axis
@@ -18,12 +18,12 @@ def _kernel(site: Site) -> tuple[int, ...]:
 
 def pooled(site: Site, shape: Shape) -> Shape:
     kernel = _kernel(site)
-    window, ceil = Window.of(site, kernel), site.choice("ceil_mode", 0, 1)
+    window, ceil = Window.of(site, kernel), site.choice("ceil_mode", 0, 1, enforced=False)
     if any(max(pads) >= size for size, *pads in zip(kernel, window.before, window.after)):
         message = (
             f"The pads {list(site.attr('pads'))} are not smaller than the kernel {list(kernel)}."
         )
-        site.warn("window-size", message)
+        site.unsupported(message)
     space = window.positions(site, shape[2:], ceil=bool(ceil))
     if window.same and window.extents != kernel:
         site.reason = "runtimes disagree on auto_pad with dilations"
@@ -49,14 +49,19 @@ def max_unpool(site: Site) -> Fact:
     kernel = _kernel(site)
     shape, window = site.ranked(0, len(kernel) + 2), Window.of(site, kernel)
     site.expect(1, shape, "dimension-mismatch")
-    if site.has(2):
-        site.expect(2, (len(shape),), "parameter-length")
-        return site.like(sizes(site, site.vector(2)))
     space = (
         (size - 1) * stride + extent - before - after
         for size, extent, stride, before, after in zip(shape[2:], *window[:4])
     )
-    return site.like((*shape[:2], *space))
+    result = (*shape[:2], *space)
+    if site.has(2):
+        site.expect(2, (len(shape),), "parameter-length")
+        result = sizes(site, site.vector(2))
+        for had, wanted in zip(shape[:2], result):
+            message = "The input has {} batches or channels, but output_shape has {}."
+            site.same(had, wanted, "dimension-mismatch", message)
+    site.within(site.array(1), 0, product(result) - 1, "index")
+    return site.like(result)
 
 
 @infers("MaxRoiPool")
@@ -70,12 +75,10 @@ def roi_align(site: Site) -> Fact:
     batch, channels, _, _ = site.ranked(0, 4)
     regions = site.expect(1, (UNKNOWN, 4), "dimension-mismatch")[0]
     (regions,) = site.expect(2, (regions,), "dimension-mismatch")
-    site.choice("mode", "avg", "max")
-    site.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel")
+    site.choice("mode", "avg", "max", enforced=site.attr("mode", "").lower() not in ("avg", "max"))
+    site.choice("coordinate_transformation_mode", "half_pixel", "output_half_pixel", enforced=False)
     site.count("sampling_ratio", 0, least=0)
-    if (images := site.array(2)) is not None and images.size:
-        site.at_least(int(images.min()), 0, "index-range", "The batch index {} is negative.")
-        site.at_least(batch, int(images.max()) + 1, "index-range", "It has {} images, not {}.")
+    site.within(site.array(2), 0, batch - 1, "batch index")
     return site.like(
         (regions, channels, site.count("output_height", 1), site.count("output_width", 1))
     )

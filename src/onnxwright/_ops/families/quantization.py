@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxwright._dims import Dim, ceil_divide, differ
-from onnxwright._ir import Fact, dtypes
+from onnxwright._ir import Fact, Shape, dtypes
 from onnxwright._ops.families.convolution import convolved
 from onnxwright._ops.families.elementwise import element_type
 from onnxwright._ops.families.linear import matrix_product
@@ -64,6 +64,14 @@ def _check_per_channel(site: Site, indices: tuple[int, ...], channels: Dim) -> N
             site.expect(index, (channels,), "quantization-shape")
 
 
+def _check_per_line(site: Site, index: int, operand: Shape, summed: int) -> None:
+    """A parameter for each row or column has the operand's shape, with 1 on the summed axis."""
+    site.ranked(index, len(operand))
+    wanted = list(operand)
+    wanted[summed] = 1
+    site.expect(index, wanted, "quantization-shape")
+
+
 @infers("ConvInteger")
 def conv_integer(site: Site) -> Fact:
     shape = convolved(site, 1, None)
@@ -87,5 +95,16 @@ def quantized_matmul(site: Site) -> Fact:
     left, right = site.shape(0, least=1), site.shape(3 if linear else 1, least=1)
     _check_per_channel(site, (1, 2) if linear else (2,), (1, *left)[-2])
     _check_per_channel(site, (4, 5) if linear else (3,), right[-1])
+    for indices, operand, axis in (
+        ((1, 2) if linear else (2,), left, -1),
+        ((4, 5) if linear else (3,), right, -2),
+    ):
+        for index in indices:
+            if (site.fact(index).rank or 0) > 1:
+                _check_per_line(site, index, operand, axis)
+    for index in (6, 7):
+        if not _per_tensor(site, index):
+            message = f"Its {site.name(index)} is {list(site.shape(index))}, not one value."
+            site.report("quantization-shape", message)
     shape = matrix_product(site, left, right)
     return site.like(shape, 7) if linear else Fact(dtypes.INT32, shape)

@@ -37,8 +37,11 @@ def recurrent(site: Site) -> list[Fact]:
     for index in (5, 6):
         site.expect(index, state, "recurrent-shape")
     site.expect(7, (directions, 3 * hidden), "recurrent-shape")
-    if (lengths := site.array(4)) is not None and lengths.size:
-        site.at_least(steps, int(lengths.max()), "index-range", "It has {} steps, not {}.")
+    site.within(site.array(4), 0, steps, "sequence length")
+    if site.attr("clip", 1) <= 0:
+        site.report("attribute-value", f"Attribute clip is {site.attr('clip'):g}, not above 0.")
+    if batch_first or "hidden_size" not in site.attributes:
+        site.unsupported("It has layout=1." if batch_first else "It does not state hidden_size.")
     names = site.attr("activations")
     if isinstance(names, tuple):
         if len(names) != activations * directions and (gates, len(names)) != (1, 2):
@@ -46,7 +49,9 @@ def recurrent(site: Site) -> list[Fact]:
                 "attribute-length",
                 f"It has {len(names)} activations, not {activations * directions}.",
             )
-        elif unknown := [name for name in names if name.lower() not in _ACTIVATIONS]:
+        elif unknown := [
+            n for n in names[: activations * directions] if n.lower() not in _ACTIVATIONS
+        ]:
             site.report("attribute-value", f"The activation {unknown[0]!r} does not exist.")
     every = (
         (batch, steps, directions, hidden) if batch_first else (steps, directions, batch, hidden)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright._dims import UNKNOWN, Dim, Expr, maximum, minimum, product
+from onnxwright._dims import UNKNOWN, Dim, Expr, at_least, differ, maximum, minimum, product
 from onnxwright._ir import Fact, dtypes
 from onnxwright._ops.parameters import REDUCTIONS
 from onnxwright._ops.registry import Kernel, evaluates, infers
@@ -49,7 +49,8 @@ def reduce(site: Site) -> Fact:
     result = tuple(1 if i in axes else dim for i, dim in enumerate(shape) if keep or i not in axes)
     function = _OF_ELEMENTS.get(site.node.op)
     if function and source.items and not source.tensor and source.dtype in dtypes.INDICES:
-        if product(result) == 1 and isinstance(total := function(source.items), Expr):
+        total = function(source.items) if product(result) == 1 else None
+        if isinstance(total, Expr):
             return Fact.holding(source.dtype, result, (total,))
     return site.like(result)
 
@@ -73,6 +74,8 @@ def arg_extreme(site: Site) -> Fact:
 @infers("CumSum", "CumProd")
 def cumulative(site: Site) -> Fact:
     shape, axis = site.shape(least=1), site.scalar(1)
+    if site.facts[1].shape is not None:
+        site.ranked(1, 0, 1)
     site.choice("exclusive", 0, 1)
     site.choice("reverse", 0, 1)
     if isinstance(axis, int):
@@ -91,10 +94,12 @@ def along_axis(site: Site) -> Fact:
 def loss(site: Site) -> list[Fact]:
     batch, classes, *rest = scores = site.shape(least=2)
     labels = site.expect(1, (batch, *rest), "dimension-mismatch")
-    site.expect(2, (classes,), "parameter-length")
+    if site.has(2) and differ(weights := site.ranked(2, 1)[0], classes):
+        message = f"It has {weights} weights for {classes} classes."
+        if at_least(classes, weights):
+            site.fail("parameter-length", message)
+        site.tolerate(message)
     if (targets := site.array(1)) is not None:
-        counted = targets[targets != site.attr("ignore_index")]
-        message = "It has {} classes, but a label needs {}."
-        site.at_least(classes, int(counted.max(initial=-1)) + 1, "index-range", message)
-    each = site.choice("reduction", "mean", "sum", "none") == "none"
+        site.within(targets[targets != site.attr("ignore_index")], -classes, classes - 1, "label")
+    each = site.choice("reduction", "mean", "sum", "none", enforced=False) == "none"
     return [site.like(labels if each else ()), site.like(scores)]

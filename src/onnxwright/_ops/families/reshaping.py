@@ -25,7 +25,7 @@ from onnxwright._ops.site import Site, Undetermined, literal
 @infers("Reshape")
 def reshape(site: Site) -> Fact:
     source, target = site.facts[0].shape, site.vector(1)
-    copies = not site.choice("allowzero", 0, 1)
+    copies = not site.choice("allowzero", 0, 1, enforced=False)
     if any(isinstance(entry, int) and entry < -1 for entry in target) or target.count(-1) > 1:
         site.fail("shape-value", f"The target {list(target)} may hold one -1 and nothing lower.")
     if not copies and 0 in target and -1 in target:

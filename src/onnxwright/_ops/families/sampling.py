@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from onnxwright._dims import UNKNOWN, Dim
+from onnxwright._dims import UNKNOWN, Dim, differ, product
 from onnxwright._ir import Fact, Item, Ratio, Shape
 from onnxwright._ops import scalars
 from onnxwright._ops.contents import items_of
@@ -60,12 +60,16 @@ def _by_scales(site: Site, old: Shape, index: int) -> list[Dim]:
 
 
 def _by_sizes(site: Site, old: Shape) -> list[Dim]:
-    site.same(site.ranked(3, 1)[0], len(old), "resize-arguments", "It has {} sizes for {} axes.")
+    given = site.facts[3].shape
+    length = UNKNOWN if given is None else product(given)
+    site.same(length, len(old), "resize-arguments", "It has {} sizes for {} axes.")
     if site.facts[3].static_shape is None:
         return [UNKNOWN] * len(old)
-    new = list(sizes(site, site.vector(3)))
-    policy = site.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    new = list(sizes(site, site.elements(3)))
+    policy = site.attr("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
+        if any(size == 0 and differ(was, 0) for size, was in zip(new, old)):
+            site.fail("resize-arguments", f"The sizes {new} leave nothing of {list(old)}.")
         return new
     static = [(a, b) for a, b in zip(new, old) if isinstance(a, int) and isinstance(b, int) and b]
     if len(static) < len(old):
@@ -81,13 +85,31 @@ def _is_given(site: Site, index: int) -> bool:
     return site.has(index) and site.facts[index].shape != (0,)
 
 
+def _check_modes(site: Site, modern: bool, by_sizes: bool) -> None:
+    mode = site.choice("mode", "nearest", "linear", "cubic", None if modern else "bilinear")
+    if mode == "bilinear":
+        site.unsupported("Its mode is 'bilinear', which is now called 'linear'.")
+    elif mode == "cubic" and not modern:
+        site.tolerate("The mode 'cubic' needs Resize of opset 11.")
+    roundings = "round_prefer_floor", "round_prefer_ceil", "floor", "ceil"
+    site.choice("nearest_mode", *roundings, enforced=mode == "nearest")
+    policy = site.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    if policy != "stretch" and not by_sizes:
+        site.fail("resize-arguments", f"keep_aspect_ratio_policy={policy} needs sizes, not scales.")
+    smoothed = site.choice("antialias", 0, 1, enforced=mode == "nearest")
+    has_edge_weights = mode == "cubic" or (mode == "linear" and smoothed)
+    excluding = site.choice("exclude_outside", 0, 1, enforced=not has_edge_weights)
+    if (smoothed and mode == "nearest") or (excluding and not has_edge_weights):
+        name = "antialias" if smoothed else "exclude_outside"
+        site.unsupported(f"It sets {name} in mode {mode}.")
+
+
 @infers("Resize", "Upsample")
 def resize(site: Site) -> Fact:
     modern = site.node.op == "Resize" and site.opset >= 11
-    site.choice("mode", "nearest", "linear", "cubic" if modern else "bilinear")
-    site.choice("nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     cropping = site.choice("coordinate_transformation_mode", *_COORDINATES) == "tf_crop_and_resize"
     by_sizes = modern and _is_given(site, 3)
+    _check_modes(site, modern, by_sizes)
     if modern and by_sizes == _is_given(site, 2):
         if all(site.fact(index).static_shape or not site.has(index) for index in (2, 3)):
             found = "both" if by_sizes else "neither"
@@ -113,7 +135,10 @@ def resize(site: Site) -> Fact:
 @infers("GridSample", "com.microsoft::GridSample")
 def grid_sample(site: Site) -> Fact:
     modern = site.opset >= 20
-    shape = site.shape(least=3) if modern else site.ranked(0, 4)
+    volume = not modern and 5 in (site.facts[0].rank, site.facts[1].rank)
+    if volume:
+        site.tolerate("Sampling a volume needs opset 20.")
+    shape = site.shape(least=3) if modern else site.ranked(0, 5 if volume else 4)
     site.choice("mode", *(("linear", "cubic") if modern else ("bilinear", "bicubic")), "nearest")
     site.choice("padding_mode", "zeros", "border", "reflection")
     rank = len(shape) - 2

@@ -24,6 +24,11 @@ def dft(site: Site) -> Fact:
     *shape, components = site.shape(least=2)
     _check_components(site, components)
     inverse, onesided = site.attr("inverse"), site.attr("onesided")
+    if onesided:
+        message = "The last axis has size {}, but this one-sided transform needs {}."
+        site.same(components, 2 if inverse else 1, "dimension-mismatch", message)
+    for index in (1, 2):
+        site.rankless(index)
     given = (site.scalar(2) if site.has(2) else -2) if site.opset >= 20 else site.attr("axis", 1)
     parts = 1 if inverse and onesided else 2
     if not isinstance(given, int):
@@ -47,6 +52,9 @@ def stft(site: Site) -> Fact:
     batch, samples, *components = site.ranked(0, 3, 2)
     if components:
         _check_components(site, components[0])
+    if not (site.has(2) or site.has(3)):
+        site.unsupported("It has neither a window nor a frame_length.")
+    site.rankless(3)
     frame = _length(site, 3) if site.has(3) else UNKNOWN
     (frame,) = site.expect(2, (frame,), "parameter-length")
     site.at_least(samples, frame, "window-size", "The signal has {} samples, but a frame has {}.")

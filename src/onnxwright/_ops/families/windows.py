@@ -38,9 +38,12 @@ class Window(NamedTuple):
         pads = per_axis(site, "pads", 2 * rank, 0)
         if automatic not in ("NOTSET", "") and "pads" in site.attributes:
             message = f"It has both pads and auto_pad={automatic}."
-            if site.node.op in ("Conv", "ConvTranspose") and any(pads):
+            if site.node.op not in ("Conv", "ConvTranspose"):
+                site.tolerate(message)
+            elif any(pads):
                 site.fail("attribute-value", message)
-            site.tolerate(message)
+            else:
+                site.unsupported(message)
             pads = (0,) * len(pads)
         dilations = per_axis(site, "dilations", rank, 1)
         extents = tuple((size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations))
@@ -58,8 +61,7 @@ class Window(NamedTuple):
             message = "Its window spans {1}, but the padded input only {0}."
             if at_least(-1, room) and (
                 at_least(room, 1 - stride)
-                or "Pool" in site.node.op
-                and at_least(room, 1 - 2 * stride)
+                or ("Pool" in site.node.op and at_least(room, 1 - 2 * stride))
             ):
                 site.warn("window-size", message.format(size + before + after, extent))
                 raise Undetermined("runtimes disagree on a window that is larger than its input")
