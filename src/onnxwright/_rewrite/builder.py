@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -32,7 +33,7 @@ class Builder:
         self.constants: list[Value] = []
         self.valid = True
         self.allowance = 0
-        """Bytes by which this patch may grow the file, beyond what others have saved."""
+        """Bytes by which this patch may leave the file larger than the original."""
 
     @property
     def opset(self) -> int:
@@ -109,3 +110,31 @@ class Builder:
         return self.make(
             node.op, inputs or node.inputs, attributes, len(node.outputs), node
         ).outputs
+
+    def left_unread(self, pairs: Mapping[Value, Value]) -> tuple[set[Node], list[Tensor]]:
+        """The nodes and constants that would go if these values were replaced."""
+        kept = {value for node in self.nodes for value in node.inputs} | set(pairs.values())
+        unread, nodes, constants, lost = set(pairs), set[Node](), [], Counter[Value]()
+        pending = list(pairs)
+        while pending:
+            value = pending.pop()
+            node = value.producer
+            if node is None:
+                constants += [value.tensor] if value.tensor and not value.is_input else []
+            elif node not in nodes and all(v in unread or not v.readers for v in node.outputs):
+                nodes.add(node)
+                for source in dict.fromkeys(node.inputs):
+                    lost[source] += 1
+                    if lost[source] == len(source.readers) and not (
+                        source in kept or source in unread
+                    ):
+                        unread.add(source)
+                        pending.append(source)
+        return nodes, constants
+
+    def if_smaller(self, pairs: Mapping[Value, Value | None]) -> dict[Value, Value] | None:
+        """The replacements, if all of them exist and they leave fewer nodes."""
+        built = {old: new for old, new in pairs.items() if new is not None}
+        if len(built) < len(pairs):
+            return None
+        return built if len(self.left_unread(built)[0]) > len(self.nodes) else None

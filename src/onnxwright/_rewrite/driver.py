@@ -14,7 +14,9 @@ from onnxwright._rewrite.editor import Editor, node_bytes, precision
 from onnxwright._rewrite.rule import ANY, Patch, Rule, Stage
 
 _STEPS_PER_NODE = 100
+_MOST_SWEEPS = 4
 _FREE_BYTES = 1024
+_MOST_GROWTH = 1 << 16
 
 
 class Step(NamedTuple):
@@ -37,20 +39,24 @@ class Driver:
         for stage in sorted({Stage.TIDY, *(rule.stage for rule in self.rules)}):
             active = [rule for rule in self.rules if rule.stage <= stage]
             by_kind: dict[str, list[Rule]] = {}
-            if stage != Stage.TIDY:
-                for inner in reversed(list(graph.graphs())):
+            for sweep in range(_MOST_SWEEPS if stage > Stage.TIDY else 1):
+                done = len(self.steps)
+                for inner in reversed(list(graph.graphs())) if stage > Stage.TIDY else ():
                     inner.sort()
-            editor.wake(_in_order(graph))
-            while editor.queue and len(self.steps) != self.limit:
-                node = editor.queue.popleft()
-                editor.queued.discard(node)
-                if node.kind not in by_kind:
-                    kinds = {node.kind} if node.op == RETURN else {node.kind, ANY}
-                    by_kind[node.kind] = [rule for rule in active if kinds & {*rule.kinds}]
-                self._visit(node, by_kind[node.kind])
-                if len(self.steps) > runaway:
-                    busiest = Counter(step.rule for step in self.steps[-100:]).most_common(3)
-                    raise RuntimeError(f"Rules undo each other: {busiest}")
+                # Rules that look at a whole graph get another turn after others have changed it.
+                editor.wake(_in_order(graph) if not sweep else (g.result for g in graph.graphs()))
+                while editor.queue and len(self.steps) != self.limit:
+                    node = editor.queue.popleft()
+                    editor.queued.discard(node)
+                    if node.kind not in by_kind:
+                        kinds = {node.kind} if node.op == RETURN else {node.kind, ANY}
+                        by_kind[node.kind] = [rule for rule in active if kinds & {*rule.kinds}]
+                    self._visit(node, by_kind[node.kind])
+                    if len(self.steps) > runaway:
+                        busiest = Counter(step.rule for step in self.steps[-100:]).most_common(3)
+                        raise RuntimeError(f"Rules undo each other: {busiest}")
+                if len(self.steps) == done:
+                    break
 
     def _visit(self, node: Node, rules: Iterable[Rule]) -> None:
         editor, graph = self.editor, node.graph
@@ -66,7 +72,7 @@ class Driver:
             patch = rule.function(node, op)
             if patch is not None and self._commit(Step(rule.name, node.label), node, patch, op):
                 return
-            if op.nodes or op.constants:
+            if op.nodes or op.constants or op.allowance:
                 op = Builder(editor, node)
 
     def _commit(self, step: Step, node: Node, patch: Patch, op: Builder) -> bool:
@@ -86,13 +92,20 @@ class Driver:
         return True
 
     def _affordable(self, pairs: dict[Value, Value], op: Builder) -> bool:
-        """Whether the file stays no larger than it was."""
-        added = sum(value.tensor.nbytes for value in op.constants if value.tensor)
-        if added <= 64:
+        """A patch may spend a little of what earlier ones saved, and overdraw by its allowance."""
+        pool = self.editor.pool
+        new = [value for value in op.constants if value.tensor and value.tensor.nbytes > 64]
+        added = sum(
+            v.tensor.nbytes for v in new if v.tensor and not (pool and pool.holds(v.tensor))
+        )
+        if not added:
             return True
-        growth = added - _freed_bytes(pairs, op)
-        spare = min(self.editor.saved_bytes + _FREE_BYTES, 64 * _FREE_BYTES)
-        return growth <= max(spare, op.allowance, 0)
+        nodes, constants = op.left_unread(pairs)
+        growth = added - sum(map(node_bytes, nodes)) - sum(each.nbytes for each in constants)
+        allowance = max(op.allowance, _FREE_BYTES)
+        return growth <= max(
+            0, min(self.editor.saved_bytes + allowance, max(allowance, _MOST_GROWTH))
+        )
 
     def _apply(self, pairs: dict[Value, Value], op: Builder) -> None:
         editor = self.editor
@@ -145,28 +158,3 @@ def _contradicts(old: Fact, new: Fact) -> bool:
     if old.shape is None or new.shape is None or old.shape == new.shape:
         return False
     return len(old.shape) != len(new.shape) or any(map(differ, old.shape, new.shape))
-
-
-def _freed_bytes(pairs: dict[Value, Value], op: Builder) -> int:
-    """The size of the nodes and constants that the patch leaves without a reader."""
-    kept = {value for node in op.nodes for value in node.inputs} | set(pairs.values())
-    unread, dead, lost, freed = set(pairs), set[Node](), Counter[Value](), 0
-    pending = list(pairs)
-    while pending:
-        value = pending.pop()
-        node = value.producer
-        if node is None:
-            freed += value.tensor.nbytes if value.tensor and not value.is_input else 0
-        elif node not in dead and all(out in unread or not out.readers for out in node.outputs):
-            dead.add(node)
-            freed += node_bytes(node)
-            for source in dict.fromkeys(node.inputs):
-                lost[source] += 1
-                if (
-                    lost[source] == len(source.readers)
-                    and source not in kept
-                    and source not in unread
-                ):
-                    unread.add(source)
-                    pending.append(source)
-    return freed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from onnxwright._dims import UNKNOWN, from_inputs
@@ -184,22 +184,23 @@ class Editor:
             self.redirect(value, kept)
         return kept
 
-    def move(self, node: Node, beside: Node) -> None:
-        """Move a node into the graph of `beside`, and just in front of it."""
+    def move(self, node: Node, graph: Graph, order: int) -> None:
+        """Move a node into another graph, where its facts are derived anew."""
         old = node.graph
         del old.nodes[node]
-        leaving = {declared.name for declared in old.declared_outputs}
+        leaving = {declared.name for each in (old, graph) for declared in each.declared_outputs}
         for value in node.outputs:
-            value.name = (self.names.fresh if value.name in leaving else self.names.portable)(
-                value.name
-            )
-            value.declared, value.fact = None, UNTYPED
-        for subgraph in node.subgraphs:
-            for value in (value for graph in subgraph.graphs() for value in graph.values()):
-                self.rename(value, self.names.portable(value.name))
-        node.name, node.order = self.node_names.portable(node.name), beside.order
-        beside.graph.add(node)
-        self.refresh(node)
+            renaming = self.names.fresh if value.name in leaving else self.names.portable
+            value.name, value.declared, value.fact = renaming(value.name), None, UNTYPED
+        node.name, node.order = self.node_names.portable(node.name), order
+        graph.add(node)
+        if graph in self.scopes:
+            self.refresh(node)
+
+    def drop_outputs(self, graph: Graph, positions: Collection[int]) -> None:
+        kept = [index for index in range(len(graph.outputs)) if index not in positions]
+        graph.declared_outputs = [graph.declared_outputs[index] for index in kept]
+        self.set_inputs(graph.result, [graph.outputs[index] for index in kept])
 
     @staticmethod
     def rename(value: Value, name: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnxwright._ir import Graph, Node, Value
+from onnxwright._ir import Graph, Node, Value, dtypes
 from onnxwright._ir.tensor import LARGE
 from onnxwright._rewrite.editor import Editor
 
@@ -56,6 +56,8 @@ def _bind_outputs(graph: Graph) -> None:
             value.name, value.declared, holders[name] = name, None, value
         elif not (local and value.name == name):
             tensor = value.tensor if _is_constant(value) else None
+            if graph.opsets.get("", 0) < 9 and value.dtype not in dtypes.FLOATS:
+                tensor = None  # Constant held only floats then.
             if tensor is not None and (tensor.nbytes < LARGE or _only_output(value, graph)):
                 node = Node("Constant", [], {"value": tensor}, graph)
             else:

@@ -8,9 +8,10 @@ import numpy as np
 
 from onnxwright._ir import Array, Node, Value, dtypes
 from onnxwright._ops.families.normalization import is_training
+from onnxwright._rewrite import Builder
 from onnxwright._rules.matching import along_axis
 
-AFFINE = ("BatchNormalization", "Mul", "Div", "Add", "Sub")
+AFFINE = ("BatchNormalization", "Mul", "Div", "Add", "Sub", "Neg")
 
 _ONE, _ZERO = np.ones(1), np.zeros(1)
 _EXTREME_SCALE = 1e12
@@ -34,7 +35,7 @@ class Affine(NamedTuple):
 
 def variable_input(node: Node) -> Value:
     """The input of an affine node that is not constant."""
-    return node.inputs[node.inputs[0].constant is not None and node.op != "BatchNormalization"]
+    return node.inputs[len(node.inputs) == 2 and node.inputs[0].constant is not None]
 
 
 def as_affine(node: Node | None, axis: int) -> Affine | None:
@@ -66,6 +67,8 @@ def _normalization(node: Node, axis: int) -> Affine | None:
 
 def _arithmetic(node: Node, axis: int) -> Affine | None:
     x = variable_input(node)
+    if node.op == "Neg":
+        return Affine(x, -_ONE, _ZERO)
     reversed_ = x is not node.inputs[0]
     constant = node.inputs[not reversed_].constant
     if constant is None or x.constant is not None or not x.rank or not -x.rank <= axis < x.rank:
@@ -79,3 +82,34 @@ def _arithmetic(node: Node, axis: int) -> Affine | None:
     if node.op == "Sub":
         return Affine(x, -_ONE, entries) if reversed_ else Affine(x, _ONE, -entries)
     return Affine(x, _ONE, entries)
+
+
+def rounded(op: Builder, exact: Array, dtype: int, stem: str = "") -> Value | None:
+    """`exact` as a constant of `dtype`, unless it overflows or much of it underflows."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(exact).astype(dtypes.to_numpy(dtype))
+        error, scale = np.abs(result - exact).max(initial=0), np.abs(exact).max(initial=0)
+    if not np.isfinite(result).all() or error > 2 * np.finfo(result.dtype).eps * scale:
+        return None
+    return op.constant(result, name=stem and op.editor.names.fresh(stem))
+
+
+def is_part_of_activation(node: Node) -> bool:
+    """Whether the node ends a spelled-out Gelu or normalization, which runtimes fuse as a whole."""
+    producer = node
+    for _ in range(3):
+        inner = variable_input(producer).produced_by("Mul", "Div", "Add")
+        if inner is None:
+            return False
+        if all(x.constant is None for x in inner.inputs):
+            nearby = [x.producer for x in inner.inputs if x.producer]
+            nearby += [
+                x.producer
+                for each in nearby
+                if each.op in ("Add", "Div")
+                for x in each.inputs
+                if x.producer
+            ]
+            return inner.op != "Add" and any(each.op in ("Erf", "Tanh", "Sqrt") for each in nearby)
+        producer = inner
+    return False

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._rewrite import Builder, RuleSet
+from onnxwright._rules.matching import either_order, same_shape, scalar
 
 rule = RULES = RuleSet()
 
@@ -62,3 +63,16 @@ def drop_index_cast(node: Node, op: Builder) -> Value | None:
     if cast is None or cast.inputs[0].dtype != dtypes.INT32:
         return None
     return op.like(node, node.inputs[0], cast.inputs[0])
+
+
+@rule("Equal", "Greater")
+def compare_mask_directly(node: Node, op: Builder) -> Value | None:
+    """Comparing a converted boolean with 0 or 1 gives that boolean or its negation."""
+    for converted, other in either_order(node):
+        cast, number = converted.solely_from("Cast"), scalar(other)
+        if cast and cast.inputs[0].dtype == dtypes.BOOL and same_shape(converted, node.output):
+            if converted.dtype in dtypes.NATIVE and number == (node.op == "Equal"):
+                return cast.inputs[0]
+            if converted.dtype in dtypes.NATIVE and number == 0:
+                return op.Not(cast.inputs[0])
+    return None

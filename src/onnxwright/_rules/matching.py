@@ -49,14 +49,6 @@ def either_order(node: Node) -> Iterator[tuple[Value, Value]]:
             yield second, first
 
 
-def with_constant(node: Node | None) -> tuple[Value, Tensor] | None:
-    """The operands of `x op constant`, where `x` is not constant."""
-    for x, other in either_order(node) if node else ():
-        if other.constant is not None and x.constant is None:
-            return x, other.constant
-    return None
-
-
 def same_shape(first: Value, second: Value) -> bool:
     return first.shape is not None and first.shape == second.shape
 
@@ -89,3 +81,26 @@ def sole_reader(value: Value, *ops: str) -> Node | None:
         return None
     (reader,) = value.readers
     return reader if reader.kind in ops and reader.graph is value.graph else None
+
+
+FUSIBLE = frozenset({dtypes.FLOAT, dtypes.FLOAT16})
+"""The types for which runtimes have kernels of the fused operators."""
+
+
+def operand_and_scalar(value: Value, op: str) -> tuple[Value | None, float]:
+    """`value` as `x op number`, where the number does not widen `x`."""
+    node = value.produced_by(op)
+    for x, other in either_order(node) if node else ():
+        number = scalar(other)
+        if number is not None and (not other.rank or same_shape(x, value)):
+            return x, number
+    return None, math.nan
+
+
+def power_base(value: Value, exponent: float) -> Value | None:
+    """The `x` of which `value` is this power."""
+    x, number = operand_and_scalar(value, "Pow")
+    if number == exponent:
+        return x
+    node = value.produced_by("Mul")
+    return node.inputs[0] if node and exponent == 2 and node.inputs[0] is node.inputs[1] else None

@@ -7,6 +7,7 @@ import math
 from onnxwright._ir import Node, Value
 from onnxwright._ops.parameters import constant_ints, constant_number
 from onnxwright._rewrite import Builder, RuleSet
+from onnxwright._rules.matching import sole_reader
 
 rule = RULES = RuleSet()
 
@@ -72,3 +73,17 @@ def fold_pad(node: Node, op: Builder) -> Value | None:
     else:
         harmless = fill == 0
     return op.like(node, pad.inputs[0], *node.inputs[1:], **changes) if harmless else None
+
+
+@rule("Unsqueeze")
+def move_pad_to_conv(node: Node, op: Builder) -> Value | None:
+    """A Pad moves past the Unsqueeze between it and a Conv, which can then absorb it."""
+    pad = node.inputs[0].solely_from("Pad")
+    filling, axes, rank = _filling(pad), constant_ints(node, "axes"), node.output.rank
+    if not (pad and filling and axes and rank and sole_reader(node.output, "Conv")) or filling[1]:
+        return None
+    added, amount = {axis % rank for axis in axes}, iter(filling[0])
+    pads = [0 if index % rank in added else next(amount) for index in range(2 * rank)]
+    if any(pads[:2] + pads[rank : rank + 2]):
+        return None
+    return op.like(pad, op.like(node, pad.inputs[0], *node.inputs[1:]), pads=pads)

@@ -13,29 +13,55 @@ from onnxwright._rewrite import Driver, Editor, Rule, Step
 from onnxwright._rewrite.finish import finish
 from onnxwright._rewrite.inline import inline_functions
 from onnxwright._rules import (
+    activations,
+    arithmetic,
     branches,
+    broadcasts,
     casts,
     constants,
     duplicates,
+    indices,
     layers,
+    layout,
+    loops,
     noops,
+    normalizations,
     padding,
+    regrouping,
+    sequences,
+    siblings,
+    sizes,
     slices,
     transposes,
     views,
 )
 
 RULES: list[Rule] = [
-    *branches.RULES,
-    *constants.RULES,
-    *noops.RULES,
-    *duplicates.RULES,
-    *casts.RULES,
-    *transposes.RULES,
-    *views.RULES,
-    *slices.RULES,
-    *padding.RULES,
-    *layers.RULES,
+    rule
+    for family in (
+        branches,
+        constants,
+        noops,
+        duplicates,
+        casts,
+        broadcasts,
+        transposes,
+        views,
+        regrouping,
+        slices,
+        padding,
+        sizes,
+        indices,
+        sequences,
+        activations,
+        normalizations,
+        layers,
+        arithmetic,
+        layout,
+        siblings,
+        loops,
+    )
+    for rule in family.RULES
 ]
 
 PASSES = {

@@ -3,79 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
 
 from onnxwright._dims import UNKNOWN, Dim
 from onnxwright._ir import Node, Value
 from onnxwright._ops.families.slicing import FAR, cut
-from onnxwright._ops.parameters import constant_ints
 from onnxwright._rewrite import Builder, RuleSet
+from onnxwright._rules.matching import same_shape
+from onnxwright._rules.parts import Bounds, Part, as_element, as_part, bounds, sliced
 from onnxwright._rules.views import view
 
 rule = RULES = RuleSet()
-
-
-class Bounds(NamedTuple):
-    start: int
-    end: int
-    step: int
-
-
-def bounds(node: Node) -> dict[int, Bounds] | None:
-    """A Slice's constant bounds by axis."""
-    starts, ends, axes, steps = (
-        constant_ints(node, n) for n in ("starts", "ends", "axes", "steps")
-    )
-    rank = node.inputs[0].rank
-    if starts is None or ends is None or axes is None or steps is None or not rank:
-        return None
-    rows = zip(axes or itertools.count(), starts, ends, steps or itertools.repeat(1))
-    return {axis % rank: Bounds(start, end, step) for axis, start, end, step in rows}
-
-
-def sliced(op: Builder, x: Value, by_axis: dict[int, Bounds], after: Node | None = None) -> Value:
-    starts, ends, steps = zip(*by_axis.values())
-    parameters = {"starts": starts, "ends": ends, "axes": list(by_axis)}
-    parameters |= {"steps": steps} if set(steps) != {1} else {}
-    return op.make("Slice", [x], parameters, after=after).output
-
-
-class Part(NamedTuple):
-    """The elements from `start` up to `end` along one axis of `whole`."""
-
-    whole: Value
-    axis: int
-    start: Dim
-    end: Dim
-
-
-def as_part(value: Value) -> Part | None:
-    node = value.produced_by("Slice", "Split", "Gather")
-    if node is None or (shape := node.inputs[0].shape) is None or value.rank != len(shape):
-        return None
-    whole, axis = node.inputs[0], node.attributes.get("axis", 0) % max(len(shape), 1)
-    if node.op == "Split":
-        lengths = [
-            (each.shape or ())[axis] for each in node.outputs[: node.outputs.index(value) + 1]
-        ]
-        return Part(whole, axis, sum(lengths[:-1]), sum(lengths))
-    if node.op == "Gather":
-        items = node.inputs[1].fact.items if node.inputs[1].constant else None
-        if (
-            not items
-            or not isinstance(first := items[0], int)
-            or first < 0 <= first + len(items) - 1
-        ):
-            return None
-        start = first if first >= 0 else shape[axis] + first
-        consecutive = items == tuple(range(first, first + len(items)))
-        return Part(whole, axis, start, start + len(items)) if consecutive else None
-    cuts = {axis: cut(shape[axis], *each) for axis, each in (bounds(node) or {}).items()}
-    cuts = {axis: each for axis, each in cuts.items() if each != (0, shape[axis], 1)}
-    if len(cuts) != 1:
-        return None
-    ((axis, (first_, length, step)),) = cuts.items()
-    return Part(whole, axis, first_, first_ + length) if step == 1 else None
 
 
 def _composed(first: Bounds, second: Bounds, size: Dim) -> Bounds | None:
@@ -171,14 +108,15 @@ def pick_from_concat(node: Node, op: Builder) -> list[Value | None] | None:
     pieces = {
         Part(concat.output, axis, *span): x for x, *span in zip(concat.inputs, [0, *ends], ends)
     }
-    if node.op == "Gather" and node.inputs[1].rank == 0 and node.output.shape is not None:
-        index = (node.inputs[1].fact.items or [None])[0]
-        if (
-            not isinstance(index, int)
-            or node.attributes.get("axis", 0) % len(concat.output.shape) != axis
-        ):
-            return None
-        start = index if index >= 0 else ends[-1] + index
-        piece = pieces.get(Part(concat.output, axis, start, start + 1))
-        return [piece and view(op, piece, node.output.shape)]
+    if (element := as_element(node.output)) and node.output.shape is not None:
+        piece = pieces.get(element)
+        return [view(op, piece, node.output.shape) if piece else None]
     return [pieces.get(part) if (part := as_part(value)) else None for value in node.outputs]
+
+
+@rule("Gather")
+def drop_whole_gather(node: Node, op: Builder) -> Value | None:
+    """Gathering every element in order does nothing."""
+    x = node.inputs[0]
+    whole = same_shape(x, node.output) and (part := as_part(node.output)) and part.start == 0
+    return x if whole else None

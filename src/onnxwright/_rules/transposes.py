@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._ops.families.reshaping import permutation
+from onnxwright._ops.parameters import REDUCTIONS, constant_ints
 from onnxwright._rewrite import Builder, RuleSet
 
 rule = RULES = RuleSet()
@@ -53,3 +54,19 @@ def fold_transpose_into_gemm(node: Node, op: Builder) -> Value | None:
         if transpose is not None and permutation(transpose) == (1, 0):
             inputs[index], attributes[flag] = transpose.inputs[0], int(not attributes.get(flag))
     return None if inputs == node.inputs else op.make("Gemm", inputs, attributes, after=node).output
+
+
+@rule(*REDUCTIONS, "ArgMax", "ArgMin")
+def fold_transpose_into_reduction(node: Node, op: Builder) -> Value | None:
+    """A Transpose that only moves the axes that are then reduced is not needed."""
+    transpose = node.inputs[0].solely_from("Transpose")
+    single = node.op.startswith("Arg")
+    axes = (node.attributes.get("axis", 0),) if single else constant_ints(node, "axes")
+    if not transpose or not (order := permutation(transpose)) or not axes:
+        return None
+    reduced = [order[axis] for axis in axes]
+    kept = [axis for axis in order if axis not in reduced]
+    if kept != sorted(kept) or node.attributes.get("keepdims", 1):
+        return None
+    changes = {"axis": reduced[0]} if single else {"axes": sorted(reduced)}
+    return op.like(node, transpose.inputs[0], **changes)

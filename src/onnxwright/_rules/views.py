@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnxwright._dims import nonzero, product
-from onnxwright._ir import Node, Shape, Value
+from onnxwright._ir import Node, Shape, Tensor, Value
 from onnxwright._ops.families.elementwise import UNARY
 from onnxwright._ops.families.reshaping import permutation
-from onnxwright._rewrite import Builder, RuleSet, Stage
+from onnxwright._ops.parameters import REDUCTIONS
+from onnxwright._rewrite import Builder, Patch, RuleSet, Stage
 from onnxwright._rules.matching import VIEWS
+from onnxwright._rules.parts import as_part
 
 rule = RULES = RuleSet()
 
@@ -178,3 +182,62 @@ def merge_views_across(outer: Node, op: Builder) -> Value | None:
     for node, x in reversed(chain):
         result = reapplied(op, node, x, result)
     return repeated_view(op, outer, result)
+
+
+@rule(*VIEWS)
+def fold_view_into_reduction(node: Node, op: Builder) -> Value | None:
+    """A view that adds or removes just the reduced axes is the reduction's `keepdims`."""
+    reduction = node.inputs[0].solely_from(*REDUCTIONS, "ArgMax", "ArgMin")
+    if reduction is None or node.output.shape is None:
+        return None
+    result = op.like(reduction, keepdims=int(not reduction.attributes.get("keepdims", 1)))
+    return result if result.shape == node.output.shape else None
+
+
+@rule(*VIEWS)
+def fold_view_into_gather(node: Node, op: Builder) -> Value | None:
+    """A Gather or a Slice of one element gives the shape that the next view asks for."""
+    part, shape = node.inputs[0].solely_from("Gather", "Slice"), node.output.shape
+    if part is None or shape is None or (source := part.inputs[0].shape) is None:
+        return None
+    if part.op == "Gather":
+        axis, indices = part.attributes.get("axis", 0) % len(source), part.inputs[1].constant
+    elif (
+        (found := as_part(part.output))
+        and found.end - found.start == 1
+        and isinstance(found.start, int)
+    ):
+        axis, indices = found.axis, Tensor.of(np.int64(found.start))
+    else:
+        return None
+    inner = shape[axis : len(shape) - len(source) + axis + 1]
+    sizes = tuple(dim for dim in inner if isinstance(dim, int))
+    if (
+        indices is None
+        or (*source[:axis], *sizes, *source[axis + 1 :]) != shape
+        or product(sizes) != indices.size
+    ):
+        return None
+    return op.make(
+        "Gather", [part.inputs[0], indices.reshaped(sizes)], {"axis": axis}, after=part
+    ).output
+
+
+@rule("Concat", stage=Stage.RESTRUCTURE)
+def join_before_view(node: Node, op: Builder) -> Patch:
+    """A Concat of views is one view of a Concat."""
+    inner = [each for x in node.inputs if (each := x.solely_from(*VIEWS))]
+    shape = node.output.shape
+    if len(inner) < len(node.inputs) or shape is None or node.output.fact.items:
+        return None
+    sources, leading = [each.inputs[0] for each in inner], product(shape[: node.attributes["axis"]])
+    first = sources[0].shape or ()
+    for axis in range(len(first)):
+        others = {x.shape and (x.shape[:axis], x.shape[axis + 1 :]) for x in sources}
+        if (
+            product(first[:axis]) == leading
+            and len(others) == 1
+            and all(x.rank == len(first) for x in sources)
+        ):
+            return op.if_smaller({node.output: view(op, op.like(node, *sources, axis=axis), shape)})
+    return None

@@ -1,0 +1,1 @@
+"""Seeded random graphs, aimed at the rules' patterns and their near misses."""
