@@ -14,9 +14,12 @@ from onnx import GraphProto, TensorShapeProto, ValueInfoProto
 from onnxwright._check import Examination
 from onnxwright._check.defect import describe
 from onnxwright._check.suspicions import pinning
+from onnxwright._dims import symbols
 from onnxwright._errors import UsageError
 from onnxwright._io import Document
+from onnxwright._ir import Node
 from onnxwright._ir.calls import nodes_within
+from onnxwright._ops.families.elementwise import BROADCASTING
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 Dims: TypeAlias = Mapping[str, int | str]
@@ -45,7 +48,10 @@ def resized(document: Document, input_shapes: InputShapes, dims: Dims) -> Docume
 
 
 def _slots(value: ValueInfoProto) -> Sequence[TensorShapeProto.Dimension]:
-    return value.type.tensor_type.shape.dim
+    type = value.type
+    while (kind := type.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type = getattr(type, kind).elem_type
+    return type.tensor_type.shape.dim
 
 
 def _listed(inputs: Mapping[str, ValueInfoProto]) -> str:
@@ -60,7 +66,7 @@ def _annotations(graph: GraphProto) -> Iterator[ValueInfoProto]:
     yield from (*graph.output, *graph.value_info)
     for node in nodes_within(graph.node):
         for attribute in node.attribute:
-            yield from (*attribute.g.output, *attribute.g.value_info)
+            yield from (*attribute.g.input, *attribute.g.output, *attribute.g.value_info)
 
 
 def _set(slot: TensorShapeProto.Dimension, size: int | str | None) -> None:
@@ -120,6 +126,19 @@ def _apply_shape(
     return freed
 
 
+def _broadcast_away(examination: Examination, name: str, size: int) -> tuple[int, Node] | None:
+    """The node at which a dimension meets a fixed size, so that it can only be that or 1."""
+    current = examination.inference.root.current
+    for node in examination.model.graph.nodes:
+        if node.kind in BROADCASTING and node.outputs:
+            result = current(node.outputs[0]).shape or ()
+            for value in node.inputs:
+                for dim, met in zip(reversed(current(value).shape or ()), reversed(result)):
+                    if isinstance(met, int) and name in {each.name for each in symbols(dim)}:
+                        return size, node
+    return None
+
+
 def _require_workable(before: Examination, after: Examination, freed: Mapping[str, int]) -> None:
     known = {(finding.code, finding.node) for finding in before.findings()}
     for finding in after.findings():
@@ -131,7 +150,9 @@ def _require_workable(before: Examination, after: Examination, freed: Mapping[st
                 f" Its dynamic dimensions: {names}."
             )
     for name in freed:
-        if name in after.inference.named and (pinned := pinning(after.inference, name)):
+        if name not in after.inference.named:
+            continue
+        if pinned := pinning(after.inference, name) or _broadcast_away(after, name, freed[name]):
             raise UsageError(
                 f"'{name}' cannot be freed: {describe(pinned[1])} hard-codes it as {pinned[0]}."
                 " Export the model again with that dimension dynamic."

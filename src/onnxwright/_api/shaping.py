@@ -12,10 +12,12 @@ from onnxwright._check import Examination
 from onnxwright._check.annotations import corrected
 from onnxwright._dims import from_inputs
 from onnxwright._io import Source
-from onnxwright._ir import Fact, Graph
+from onnxwright._ir import Fact, Graph, Node
 from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._ir.types import write_type
 from onnxwright._ops import Scope
+from onnxwright._ops.registry import INFER
+from onnxwright._ops.schemas import schema_for
 from onnxwright._results import ShapesResult, Signature
 
 
@@ -71,7 +73,8 @@ def _annotate(target: Graph, source: Graph, scopes: dict[Graph, Scope], facts: l
             if value.name:
                 facts.append(fact := scope.current(inferred))
                 if target.result not in value.readers or value.declared:
-                    value.declared = _annotation(value.declared, fact, keep=False)
+                    keep = _rests_on_declarations(twin, scope)
+                    value.declared = _annotation(value.declared, fact, keep=keep)
         for inner, inferred_inner in zip(node.subgraphs, twin.subgraphs):
             _annotate(inner, inferred_inner, scopes, facts)
     for index, value in enumerate(source.outputs):
@@ -80,13 +83,24 @@ def _annotate(target: Graph, source: Graph, scopes: dict[Graph, Scope], facts: l
         target.declared_outputs[index] = found or declared
 
 
+def _rests_on_declarations(node: Node, scope: Scope) -> bool:
+    return not (
+        node.kind in INFER
+        or node in scope.inference.bodies
+        or schema_for(node.op, node.domain, node.opset)
+    )
+
+
 def _annotation(
     declared: ValueInfoProto | None, fact: Fact, *, keep: bool
 ) -> ValueInfoProto | None:
     """`keep` leaves declared dimensions that cannot be derived. The others get fresh names."""
     result = corrected(declared or ValueInfoProto(), fact)
-    if not keep and fact.dtype:
-        result.type.tensor_type.ClearField("shape")
+    if not keep and fact.type_name:
+        if fact.dtype:
+            result.type.tensor_type.ClearField("shape")
+        else:
+            result.ClearField("type")
         write_type(fact, result.type)
     for slot, dim in zip(result.type.tensor_type.shape.dim, fact.shape or ()):
         if not (slot.dim_param.strip("?") or (slot.HasField("dim_value") and slot.dim_value >= 0)):

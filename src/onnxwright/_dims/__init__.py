@@ -1,6 +1,7 @@
 """Exact integer expressions for tensor dimensions."""
 
 from onnxwright._dims.bounds import at_least, differ, lower, nonzero, upper
+from onnxwright._dims.choices import choose, if_positive, is_positive, is_zero
 from onnxwright._dims.expression import (
     UNKNOWN,
     Dim,
@@ -36,10 +37,14 @@ __all__ = [
     "at_least",
     "broadcast",
     "ceil_divide",
+    "choose",
     "differ",
     "divide_exactly",
     "evaluate",
     "from_inputs",
+    "if_positive",
+    "is_positive",
+    "is_zero",
     "lower",
     "maximum",
     "minimum",

@@ -123,7 +123,9 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     if isinstance(divisor, int):
         if isinstance(dividend, int):
             return dividend // divisor
-        return _by_constant(dividend, divisor) if divisor > 0 else (-dividend) // -divisor
+        if divisor < 0:
+            return (-dividend) // -divisor
+        return _rounded_up(_by_constant(dividend, divisor))
     if (exact := divide_exactly(dividend, divisor)) is not None:
         return exact
     if shared := common_factor(dividend, divisor):
@@ -140,6 +142,8 @@ def _by_constant(dividend: Dim, divisor: int) -> Dim:
     rest = dividend - divisor * whole
     if isinstance(rest, int):
         return whole
+    if next(coefficient for _, coefficient in terms(dividend) if coefficient % divisor) < 0:
+        return -ceil_divide(-dividend, divisor)  # As in padding to a multiple: `-size % 4`.
     step = math.gcd(divisor, *(coefficient for monomial, coefficient in rest.terms if monomial))
     if step > 1:
         return whole + _divided(rest, step) // (divisor // step)
@@ -153,6 +157,19 @@ def _by_constant(dividend: Dim, divisor: int) -> Dim:
         return int(low)
     atom = Floor.intern(rest, divisor)
     return whole + (int(atom.low) if atom.low == atom.high else atom.dim)
+
+
+def _rounded_up(dim: Dim) -> Dim:
+    """Write `n - n // 2`, which padding an odd size leads to, as `(n + 1) // 2`."""
+    for atom in atoms(dim):
+        if isinstance(atom, Floor) and (coefficient := linear_coefficient(dim, atom)) < 0:
+            inner, by = atom.arguments
+            if isinstance(by, int) and by % 2 == 0:
+                same = inner // (by // 2) - (inner + by // 2) // by
+                other = dim + coefficient * (same - atom.dim)
+                if other is not UNKNOWN and len(atoms(other)) < len(atoms(dim)):
+                    dim = other
+    return dim
 
 
 def ceil_divide(dividend: Dim, divisor: Dim) -> Dim:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright._dims import UNKNOWN
+from onnxwright._dims import UNKNOWN, evaluate, lower, symbols, upper
 from onnxwright._ir import Array, Fact, Item, Ratio, Shape, Tensor, dtypes
 from onnxwright._ir.fact import MOST_ITEMS
 from onnxwright._ops.registry import MOVED, PLAN
@@ -74,10 +74,16 @@ def mapped(site: Site, result: Fact, function: Callable[..., Item]) -> Fact:
 
 def _within(dtype: int, item: Item) -> Item:
     """Python's integers do not overflow or round, so whatever would is not known."""
-    if isinstance(item, int) and dtype != dtypes.BOOL:
-        limit = {dtypes.INT64: 1 << 63, dtypes.INT32: 1 << 31}.get(dtype, 1 << 24)
+    if dtype == dtypes.BOOL or isinstance(item, Ratio):
+        return item
+    limit = {dtypes.INT64: 1 << 63, dtypes.INT32: 1 << 31}.get(dtype, 1 << 24)
+    if isinstance(item, int):
         return item if -limit <= item < limit else UNKNOWN
-    return item
+    if -limit <= lower(item) and upper(item) < limit:
+        return item
+    # Sizes are taken to fit, but not sums and products with numbers near the limit.
+    ordinary = evaluate(item, {each.name: max(int(each.low), 2) for each in symbols(item)})
+    return item if ordinary is None or abs(ordinary) < limit // 2 else UNKNOWN
 
 
 def with_contents(site: Site, results: list[Fact]) -> list[Fact]:

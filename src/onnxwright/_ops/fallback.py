@@ -15,9 +15,9 @@ from onnxwright._ops.schemas import schema_for
 from onnxwright._ops.site import Site
 
 _RUNTIME_EXTRAS = frozenset(
-    "Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler LayerNormalization MemcpyFromHost"
-    " MemcpyToHost MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh ThresholdedRelu"
-    " SimplifiedLayerNormalization".split()
+    "Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler LayerNormalization"
+    " MemcpyFromHost MemcpyToHost MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh"
+    " ThresholdedRelu SimplifiedLayerNormalization".split()
 )
 
 
@@ -36,7 +36,7 @@ def derive(site: Site) -> list[Fact]:
         site.scope.adopt(graph, inner)
     if site.schema is None:
         site.reason = "its operator is not known"
-        return [_declared(site, value) for value in node.outputs]
+        return declared_outputs(site)
     site.reason = "onnx's inference for this operator does not derive it"
     if any(fact is UNTYPED and v is not ABSENT for fact, v in zip(site.facts, node.inputs)):
         return []
@@ -48,6 +48,10 @@ def derive(site: Site) -> list[Fact]:
             widened = [fact.map_dims(site.scope.inference.widen) for fact in derived]
             results = [a if _is_complete(a) or not b.dtype else b for a, b in zip(results, widened)]
     return results
+
+
+def declared_outputs(site: Site) -> list[Fact]:
+    return [_declared(site, value) for value in site.node.outputs]
 
 
 def _is_complete(fact: Fact) -> bool:

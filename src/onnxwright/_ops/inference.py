@@ -44,6 +44,7 @@ class Inference:
         self.bodies: dict[Node, Graph] = {}
         self.preferences: dict[Condition, None] = {}
         """Not proven to be needed, but usual: that sizes which meet in a broadcast are equal."""
+        self.abbreviations: dict[Dim, Dim] = {}
         self.guessed = False
         self._taken = {
             dim.dim_param
@@ -200,9 +201,14 @@ class Scope:
         # Opsets before 7 broadcast by other rules.
         if infer is None or (not site.node.domain and site.opset < 7 and kind != "Constant"):
             return fallback.derive(site)
-        if site.schema is None and not fallback.is_vendor_operator(site.node):
+        if site.schema is None and not (site.facts and fallback.is_vendor_operator(site.node)):
             return fallback.derive(site)
-        derived = infer(site)
+        try:
+            derived = infer(site)
+        except Undetermined:
+            if site.schema is not None or site.faulty:
+                raise
+            return fallback.declared_outputs(site)  # No schema gives even their types.
         results = [derived] if isinstance(derived, Fact) else list(derived)
         if kind in PLAN and results[0].tensor is None and results[0].items is None:
             return results if site.faulty else with_contents(site, results)
@@ -246,5 +252,9 @@ class Scope:
         if dim is UNKNOWN:
             return self.inference.fresh(site.node, site.reason)
         if isinstance(dim, Expr) and len(dim.text) > _LONGEST_EXPRESSION:
-            return self.inference.fresh(site.node, "its exact expression is too long to be of use")
+            short = self.inference.abbreviations
+            if dim not in short:
+                reason = "its exact expression is too long to be of use"
+                short[dim] = self.inference.fresh(site.node, reason)
+            return short[dim]
         return dim

@@ -11,13 +11,15 @@ import math
 from onnxwright._dims import (
     UNKNOWN,
     Dim,
-    at_least,
     ceil_divide,
-    differ,
+    choose,
     divide_exactly,
+    is_positive,
+    is_zero,
     lower,
     maximum,
     minimum,
+    product,
     upper,
 )
 from onnxwright._ir import Item, Ratio
@@ -74,7 +76,7 @@ def divide(dividend: Dim, divisor: Dim) -> Dim:
     """Integer division toward zero."""
     if upper(divisor) < 0:
         return -divide(dividend, -divisor)
-    if lower(divisor) < 0 or dividend is UNKNOWN:
+    if lower(divisor) < 0 or dividend is UNKNOWN or divisor == 0:
         return UNKNOWN
     if lower(dividend) >= 0:
         return dividend // divisor
@@ -91,13 +93,11 @@ def _difference(left: Item, right: Item) -> Dim:
 
 
 def equal(left: Item, right: Item) -> Dim:
-    difference = _difference(left, right)
-    return 1 if difference == 0 else 0 if differ(difference, 0) else UNKNOWN
+    return is_zero(_difference(left, right))
 
 
 def less(left: Item, right: Item) -> Dim:
-    difference = _difference(left, right)
-    return 1 if at_least(-1, difference) else 0 if at_least(difference, 0) else UNKNOWN
+    return is_positive(_difference(right, left))
 
 
 def extreme(*items: Item, greatest: bool) -> Dim:
@@ -105,7 +105,15 @@ def extreme(*items: Item, greatest: bool) -> Dim:
     return maximum(*dims) if greatest else minimum(*dims)
 
 
-def select(condition: Item, chosen: Item, other: Item) -> Item:
-    if condition is UNKNOWN:
-        return chosen if chosen == other else UNKNOWN
-    return chosen if condition else other
+def select(condition: Dim, chosen: Item, other: Item) -> Item:
+    if isinstance(condition, int) or chosen == other:
+        return other if condition == 0 else chosen
+    if isinstance(chosen, Ratio) or isinstance(other, Ratio):
+        return UNKNOWN
+    return choose(condition, chosen, other)
+
+
+def power(base: Item, exponent: Item) -> Dim:
+    if isinstance(base, Ratio) or not isinstance(exponent, int) or not 0 <= exponent <= 4:
+        return UNKNOWN
+    return product([base] * exponent)

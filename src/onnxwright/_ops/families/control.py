@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnxwright._dims import UNKNOWN, Dim, maximum, symbols
+from onnxwright._dims import UNKNOWN, Dim, lower, maximum, symbols
 from onnxwright._ir import Fact, Graph, Node, Value, dtypes
 from onnxwright._ir.fact import SequenceFact
 from onnxwright._ops import fallback
@@ -62,10 +62,11 @@ def conditional(site: Site) -> list[Fact]:
     inner = [scope.branch(), scope.branch()]
     results = [branch.infer_graph(graph) for branch, graph in zip(inner, graphs)]
     sound = [not any(fault.is_error for fault in branch.faults) for branch in inner]
-    if any(sound) and not all(sound):
-        if scope.inference.model.resized or _depends_on_sizes(site.node.inputs[0]):
-            for fault in inner[sound[0]].faults:  # These sizes may never take that branch.
-                fault.maybe_unreached = True
+    if sound[0] != sound[1] and (
+        scope.inference.model.resized or _depends_on_sizes(site.node.inputs[0])
+    ):
+        for fault in inner[sound[0]].faults:  # These sizes may never take that branch.
+            fault.maybe_unreached = True
     for graph, branch in zip(graphs, inner):
         scope.adopt(graph, branch)
 
@@ -106,6 +107,7 @@ class _Iteration:
             named = [
                 self.scope.settle(fact, site, value) for fact, value in zip(given, body.inputs)
             ]
+            named = [self._counted(fact) for fact in named]
             self.results = self.scope.infer_graph(body, named)
             widened = []
             for index, (old, new) in enumerate(zip(self.carried, self.results[skipped:])):
@@ -115,10 +117,40 @@ class _Iteration:
             if list(map(outline, widened)) == list(map(outline, self.carried)):
                 break
             self.carried = widened
+        self._steps = list(zip(carried, named[len(before) :], self.results[skipped:]))
         site.scope.adopt(body, self.scope)
         for value, fact in zip(body.inputs, given):
             declared = value.declared.type.tensor_type.elem_type if value.declared else 0
             _check_same_type(site, fact, Fact(declared), f"Body input '{value.name}'")
+
+    def _counted(self, fact: Fact) -> Fact:
+        """A sequence with a name for its length, so that its growth shows."""
+        if isinstance(fact, SequenceFact) and fact.length is UNKNOWN:
+            site = self.site
+            return SequenceFact(fact.element, site.scope.inference.fresh(site.node, site.reason))
+        return fact
+
+    def after(self, trips: Dim) -> list[Fact]:
+        """The carried values in the end. A size may grow by the same amount each time."""
+
+        def grown(settled: Dim, first: Dim, old: Dim, new: Dim) -> Dim:
+            if settled is not UNKNOWN:
+                return settled
+            if lower(trips) > 0 and (last := self._lasting(new)) is not UNKNOWN:
+                return last
+            return first + trips * self._lasting(new - self.scope.knowledge.resolve(old))
+
+        results: list[Fact] = []
+        for fact, step in zip(self.carried, self._steps):
+            lengths = [each.length for each in step if isinstance(each, SequenceFact)]
+            shapes = [each.shape for each in step if each.shape and each.rank == fact.rank]
+            if isinstance(fact, SequenceFact) and len(lengths) == len(step):
+                results.append(SequenceFact(fact.element, grown(fact.length, *lengths)))
+            elif fact.shape and len(shapes) == len(step):
+                results.append(Fact(fact.dtype, tuple(map(grown, fact.shape, *shapes))))
+            else:
+                results.append(fact)
+        return results
 
     def _unchanged(self, old: Dim, new: Dim) -> Dim:
         resolve = self.scope.knowledge.resolve
@@ -126,14 +158,13 @@ class _Iteration:
 
     def outside(self, fact: Fact) -> Fact:
         """The fact without what holds in one iteration only."""
+        return map_sizes(fact, self._lasting)
+
+    def _lasting(self, dim: Dim) -> Dim:
+        if any(each.fresh and each.name not in self._outer_names for each in symbols(dim)):
+            return UNKNOWN
         scope = self.site.scope
-
-        def lasting(dim: Dim) -> Dim:
-            if any(each.fresh and each.name not in self._outer_names for each in symbols(dim)):
-                return UNKNOWN
-            return scope.knowledge.resolve(scope.inference.widen(dim))
-
-        return map_sizes(fact, lasting)
+        return scope.knowledge.resolve(scope.inference.widen(dim))
 
 
 def _loop_depth(node: Node) -> int:
@@ -176,11 +207,14 @@ def loop(site: Site) -> list[Fact]:
     _check_same_type(site, iteration.results[0], Fact(dtypes.BOOL), "The condition")
     if going == 0 or limit == 0:
         del site.scope.faults[reported:]
-    trips = maximum(limit, 0) if going == 1 and never_stops(body) else UNKNOWN
+        trips: Dim = 0
+    else:
+        trips = maximum(limit, 0) if going == 1 and never_stops(body) else UNKNOWN
     scanned = iteration.results[1 + len(carried) :]
     if trips is UNKNOWN and scanned:
         trips = site.scope.inference.fresh(site.node, "its number of iterations depends on data")
-    return [*iteration.carried, *(_stacked(iteration.outside(fact), 0, trips) for fact in scanned)]
+    stacked = [_stacked(iteration.outside(fact), 0, trips) for fact in scanned]
+    return [*iteration.after(trips), *stacked]
 
 
 @infers("Scan")
@@ -211,7 +245,7 @@ def scan(site: Site) -> list[Fact]:
             shape = (*shape[:axis], *shape[axis + 1 :])
         slices.append(Fact(fact.dtype, shape))
     iteration = _Iteration(site, body, [], site.facts[:states], slices, 0)
-    results = list(iteration.carried)
+    results = iteration.after(length)
     for fact, axis in zip(
         iteration.results[states:], site.attr("scan_output_axes") or [0] * outputs
     ):

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from onnxwright._dims import UNKNOWN, Dim
-from onnxwright._ir import Array, Fact, Item, dtypes
+from onnxwright._ir import Array, Fact, Item, Ratio, dtypes
 from onnxwright._ops import scalars
-from onnxwright._ops.contents import mapped, with_contents
+from onnxwright._ops.contents import items_of, mapped, with_contents
 from onnxwright._ops.registry import Kernel, evaluates, infers
 from onnxwright._ops.site import Site
 
 UNARY = tuple(
-    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu"
-    " HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink"
-    " Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu".split()
+    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor"
+    " Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu"
+    " Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu".split()
 )
 ARITHMETIC = tuple(
     "Add Sub Mul Div Mod Pow Min Max Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor".split()
@@ -33,24 +33,27 @@ _ON_INTEGERS: dict[str, Callable[..., Item]] = {
     "Mul": operator.mul,
     "Div": scalars.divide,
     "Neg": operator.neg,
-    "Abs": lambda x: scalars.extreme(x, -x, greatest=True),
-    "Relu": lambda x: scalars.extreme(x, 0, greatest=True),
     "Not": lambda x: 1 - x,
     "And": lambda a, b: 0 if 0 in (a, b) else a * b,
-    "Or": lambda a, b: 1 if 1 in (a, b) else a + b,
-    "Xor": lambda a, b: 1 - scalars.equal(a, b),
+    "Or": lambda a, b: 1 if 1 in (a, b) else a + b - a * b,
+    "Xor": lambda a, b: a + b - 2 * a * b,
 }
 _ON_FLOATS: dict[str, Callable[..., Item]] = {
     "Add": scalars.add_floats,
     "Sub": partial(scalars.add_floats, sign=-1),
     "Mul": scalars.multiply_floats,
     "Div": scalars.divide_floats,
+    "Neg": partial(scalars.add_floats, 0, sign=-1),
     "Floor": scalars.floor,
     "Ceil": scalars.ceil,
 }
 _ON_BOTH: dict[str, Callable[..., Item]] = {
     "Min": partial(scalars.extreme, greatest=False),
     "Max": partial(scalars.extreme, greatest=True),
+    "Abs": lambda x: scalars.extreme(x, scalars.add_floats(0, x, -1), greatest=True),
+    "Relu": lambda x: scalars.extreme(x, 0, greatest=True),
+    "Sign": lambda x: scalars.less(0, x) - scalars.less(x, 0),
+    "Pow": scalars.power,
     "Equal": scalars.equal,
     "Less": scalars.less,
     "Greater": lambda a, b: scalars.less(b, a),
@@ -63,7 +66,7 @@ _TRACKED = frozenset({*dtypes.INDICES, dtypes.BOOL, dtypes.FLOAT, dtypes.DOUBLE}
 
 def _with_elements(site: Site, result: Fact) -> Fact:
     op, dtype = site.node.op, site.facts[-1].dtype
-    if dtype not in _TRACKED:
+    if dtype not in _TRACKED or result.dtype not in _TRACKED:
         return result
     function = _ON_BOTH.get(op) or (_ON_FLOATS if dtype in dtypes.FLOATS else _ON_INTEGERS).get(op)
     if op == "Mod" and dtype in dtypes.INDICES:
@@ -133,7 +136,15 @@ def clip(site: Site) -> Fact:
         site.single(index)
         if site.has(index) and site.facts[index].shape is not None:
             site.ranked(index, 0, 1)
-    return site.facts[0].without_contents()
+    source = site.facts[0]
+    result = source.without_contents()
+    if site.opset < 11 or source.items is None or source.tensor is not None:
+        return result
+    items = source.items
+    for index in filter(site.has, (1, 2)):
+        (bound,) = items_of(site.facts[index]) or (UNKNOWN,)
+        items = tuple(scalars.extreme(item, bound, greatest=index == 1) for item in items)
+    return Fact.holding(source.dtype, source.shape or (), items)
 
 
 @infers("Identity")
@@ -188,7 +199,7 @@ def _converted(dtype: int, item: Item) -> Item:
         return 1 - scalars.equal(item, 0)
     if dtype in dtypes.INDICES:
         return scalars.truncate(item)
-    return scalars.add_floats(item, 0)
+    return scalars.add_floats(item, 0) if isinstance(item, Ratio) else item
 
 
 @infers("BitCast")

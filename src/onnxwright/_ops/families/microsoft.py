@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from onnxwright._dims import UNKNOWN
-from onnxwright._ir import Fact, dtypes
+from onnxwright._ir import Fact, Shape, dtypes
+from onnxwright._ops.families.convolution import convolved
 from onnxwright._ops.families.joining import joined
 from onnxwright._ops.families.linear import general_product, matrix_product
 from onnxwright._ops.families.pooling import pooled
@@ -18,6 +19,7 @@ def _ms(names: str) -> list[str]:
 @infers(
     *_ms("Gelu FastGelu BiasGelu QuickGelu BiasSoftmax BiasAdd GroupNorm RotaryEmbedding Inverse"),
     *_ms("QLinearSigmoid QLinearLeakyRelu QLinearSoftmax LongformerAttention MoE QMoE"),
+    *_ms("QOrderedGelu QOrderedLayerNormalization QOrderedLongformerAttention"),
 )
 def shape_preserving(site: Site) -> Fact:
     shape = site.fact(0).shape
@@ -68,6 +70,36 @@ def fused_attention(site: Site) -> list[Fact]:
     ]
 
 
+@infers(*_ms("QOrderedAttention"))
+def ordered_attention(site: Site) -> Fact:
+    return site.like((*site.ranked(0, 3)[:2], site.ranked(7, 2)[1]))
+
+
+@infers(*_ms("RemovePadding"))
+def remove_padding(site: Site) -> list[Fact]:
+    batch, steps, width = site.ranked(0, 3)
+    site.reason = "the number of tokens that are not padding depends on data"
+    counts = [Fact(dtypes.INT32, shape) for shape in ((batch, steps), (batch + 1,), (1,))]
+    return [site.like((UNKNOWN, width)), *counts]
+
+
+@infers(*_ms("RestorePadding"))
+def restore_padding(site: Site) -> Fact:
+    return site.like((*site.ranked(1, 2), site.ranked(0, 2)[1]))
+
+
+@infers(*_ms("PackedAttention"))
+def packed_attention(site: Site) -> Fact:
+    hidden = (site.attr("qkv_hidden_sizes") or [site.ranked(1, 2)[1] // 3])[-1]
+    return site.like((site.ranked(0, 2)[0], hidden))
+
+
+@infers(*_ms("PackedMultiHeadAttention"))
+def packed_multi_head_attention(site: Site) -> Fact:
+    query = site.ranked(0, 2, 4)
+    return site.like((query[0], query[1] * query[3] if query[2:] else site.ranked(2, 2)[1]))
+
+
 @infers(*_ms("MultiHeadAttention"))
 def multi_head_attention(site: Site) -> list[Fact]:
     query, heads = site.ranked(0, 3, 5), site.count("num_heads")
@@ -101,6 +133,41 @@ def relative_position_bias(site: Site) -> Fact:
     return site.like((1, site.ranked(0, 2)[1], site.scalar(1), site.scalar(2)))
 
 
+@infers(*_ms("GatedRelativePositionBias"))
+def gated_relative_position_bias(site: Site) -> Fact:
+    batch, steps = site.ranked(6, 2) if site.has(6) else site.ranked(0, 3)[:2]
+    return site.like((batch, site.count("num_heads"), steps, steps))
+
+
+@infers(*_ms("GemmaRotaryEmbedding"))
+def gemma_rotary_embedding(site: Site) -> list[Fact]:
+    return [site.like(site.ranked(index, 4), index) for index in (1, 3)]
+
+
+@infers(*_ms("NhwcConv QLinearConv"))
+def channels_last_conv(site: Site) -> Fact:
+    quantized = site.node.op == "QLinearConv"
+    weight, bias, typed = (3, 8, 7) if quantized else (1, 2, 0)
+    if quantized and not site.attr("channels_last"):
+        return site.like(convolved(site, weight, bias), typed)
+    for index in (0,) if quantized else (0, weight):
+        site.facts[index] = site.like(_channels_first(site.shape(index, least=3)), index)
+    return site.like(_channels_last(convolved(site, weight, bias)), typed)
+
+
+def _channels_first(shape: Shape) -> Shape:
+    return shape[0], shape[-1], *shape[1:-1]
+
+
+def _channels_last(shape: Shape) -> Shape:
+    return shape[0], *shape[2:], shape[1]
+
+
+@infers(*_ms("QOrderedMatMul"))
+def ordered_matmul(site: Site) -> Fact:
+    return site.like(matrix_product(site, site.shape(0, least=1), site.shape(2, least=1)))
+
+
 @infers(*_ms("FusedMatMul TransposeMatMul GemmFastGelu"))
 def fused_matmul(site: Site) -> Fact:
     operands = []
@@ -126,7 +193,7 @@ def packed_matmul(site: Site) -> Fact:
 def gather_block_quantized(site: Site) -> Fact:
     shape = list(site.shape(0, least=1))
     axis = site.axis(site.attr("gather_axis", 0), len(shape))
-    if site.facts[0].dtype == dtypes.UINT8:
+    if site.fact(0).dtype == dtypes.UINT8:
         shape[-1] *= 8 // site.count("bits", 4)
     return site.like((*shape[:axis], *site.shape(1), *shape[axis + 1 :]), 2)
 
@@ -156,7 +223,7 @@ def quantized_pool(site: Site) -> Fact:
     shape = site.shape(least=3)
     channels_last = site.attr("channels_last") or site.node.op == "NhwcMaxPool"
     if channels_last:
-        shape = (shape[0], shape[-1], *shape[1:-1])
+        shape = _channels_first(shape)
     whole = "Global" in site.node.op
     shape = (*shape[:2], *[1] * (len(shape) - 2)) if whole else pooled(site, shape)
-    return site.like((shape[0], *shape[2:], shape[1]) if channels_last else shape)
+    return site.like(_channels_last(shape) if channels_last else shape)

@@ -55,7 +55,7 @@ def _size(site: Site, axis: int, entry: Dim, source: Shape | None, copies: bool)
     """What one entry of a Reshape's target stands for. -1 stays."""
     if isinstance(entry, int) and (entry or not copies):
         return entry
-    if lower(entry) < 0:
+    if lower(entry) < 0 and (entry is UNKNOWN or entry not in (source or ())):
         return UNKNOWN
     if not copies or nonzero(entry):
         return entry

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxwright._dims import UNKNOWN, Dim, ceil_divide, lower, maximum, minimum, upper
-from onnxwright._ir import Fact, dtypes
+from onnxwright._dims import UNKNOWN, Dim, ceil_divide, if_positive, lower, maximum, minimum, upper
+from onnxwright._ir import Array, Fact, dtypes
 from onnxwright._ops.families.generators import sizes
 from onnxwright._ops.registry import FIRST, Kernel, evaluates, infers
 from onnxwright._ops.site import Site
@@ -24,31 +25,44 @@ class Cut(NamedTuple):
     step: int
 
 
-def _position(bound: Dim, size: Dim, low: int, high: Dim) -> Dim:
+def _position(bound: Dim, ahead: bool, size: Dim, low: int, high: Dim) -> Dim:
     """A slice bound, counted from the front and clamped."""
     if lower(bound) >= FAR:
         return high
     if upper(bound) <= -FAR:
         return minimum(low, high)
-    if lower(bound) >= 0:
+    if ahead:
         return minimum(bound, high)
-    if upper(bound) < 0:
-        return minimum(maximum(bound + size, low), high)
-    if upper(bound) == 0:  # Such as `-length`, where 0 means the front.
-        return minimum(maximum(bound + size * minimum(-bound, 1), low), high)
-    return UNKNOWN
+    return maximum(bound + size, minimum(low, high))
 
 
 def cut(size: Dim, start: Dim, end: Dim, step: int) -> Cut:
+    """A bound such as `n - 3` counts from the front at some sizes and from the back at others."""
+    firsts, lengths = [], []
+    for from_start in _directions(start):
+        cuts = [_cut(size, start, end, step, from_start, from_end) for from_end in _directions(end)]
+        firsts.append(cuts[0].first)
+        lengths.append(if_positive(end + 1, cuts[0].length, cuts[-1].length))
+    first, length = (if_positive(start + 1, each[0], each[-1]) for each in (firsts, lengths))
+    return Cut(first, length, step)
+
+
+def _directions(bound: Dim) -> list[bool]:
+    """Whether the bound counts from the front, for each way that it may."""
+    return [True] * (upper(bound) >= 0) + [False] * (lower(bound) < 0)
+
+
+def _cut(size: Dim, start: Dim, end: Dim, step: int, start_ahead: bool, end_ahead: bool) -> Cut:
     if step > 0:
-        first = _position(start, size, 0, size)
-        distance = _position(end, size, 0, size) - first
-        if lower(start) >= 0 and lower(end) >= 0:  # The same, in a form that stays short.
-            distance = _position(end, size, 0, size) - start
+        first = _position(start, start_ahead, size, 0, size)
+        last = _position(end, end_ahead, size, 0, size)
+        # Leaving the start unclamped gives the same, in a form that stays short.
+        distance = last - (start if start_ahead and end_ahead else first)
     else:
-        first = _position(start, size, 0, size - 1)
+        first = _position(start, start_ahead, size, 0, size - 1)
+        last = _position(end, end_ahead, size, -1, size - 1)
         # Going backward, onnxruntime reads the largest integer as the front; ONNX does not.
-        distance = UNKNOWN if lower(end) >= FAR else first - _position(end, size, -1, size - 1)
+        distance = UNKNOWN if lower(end) >= FAR else first - last
     if lower(start) >= FAR and step > 0:
         distance = 0
     return Cut(first, ceil_divide(maximum(distance, 0), min(abs(step), FAR)), step)
@@ -113,14 +127,14 @@ def pad(site: Site) -> Fact:
             f"It has {len(pads)} pads, but {len(axes)} axes need twice that many.",
         )
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
-        if mode == "reflect" and isinstance(size := shape[axis], int) and lower(before + after) > 0:
-            if max(lower(before), lower(after)) >= size:
+        if mode == "reflect":
+            size, widest = shape[axis], max(lower(before), lower(after))
+            if isinstance(size, int) and lower(before + after) > 0 and widest >= size:
                 site.warn(
                     "window-size",
                     f"It reflects more than the {size - 1} elements that axis {axis} offers.",
                 )
-        if mode == "reflect":
-            site.scope.prefer(shape[axis] - 1, maximum(before, after))
+            site.scope.prefer(size - 1, maximum(before, after))
         shape[axis] += before + after
         site.at_least(shape[axis], 0, "shape-value", f"Cropping leaves axis {axis} with size {{}}.")
     return site.like(shape)
@@ -131,12 +145,23 @@ def pad_kernel(site: Site) -> Kernel:
     pads, rank = site.ints("pads") or (), len(site.shape())
     if site.attr("mode", "constant") != "constant" or min(pads, default=-1) < 0 or site.has(3):
         return None
-    if site.facts[0].dtype not in dtypes.NATIVE or (site.facts[0].tensor is None and site.has(2)):
+    if site.facts[0].dtype not in dtypes.NATIVE:
         return None
     widths, fill = list(zip(pads, pads[rank:])), site.attr("value", 0)
+    if site.facts[0].tensor is None:  # numpy would fill with its own scalars, which are no items.
+        inner = tuple(slice(before, -after or None) for before, after in widths)
+        return None if site.has(2) or fill else partial(_among_zeros, widths, inner)
     return lambda x, _=None, value=None, *rest: np.pad(
         x, widths, constant_values=(fill or 0) if value is None else value.item()
     )
+
+
+def _among_zeros(
+    widths: list[tuple[int, int]], inner: tuple[slice, ...], items: Array, *_: object
+) -> Array:
+    padded = np.zeros([size + sum(width) for size, width in zip(items.shape, widths)], object)
+    padded[inner] = items
+    return padded
 
 
 @infers("CenterCropPad")
