@@ -15,9 +15,11 @@ from onnxwright._ops.schemas import schema_for
 from onnxwright._ops.site import Site
 
 _RUNTIME_EXTRAS = frozenset(
-    "Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler LayerNormalization"
-    " MemcpyFromHost MemcpyToHost MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh"
-    " ThresholdedRelu SimplifiedLayerNormalization".split()
+    """
+    Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler LayerNormalization
+    MemcpyFromHost MemcpyToHost MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh
+    ThresholdedRelu SimplifiedLayerNormalization
+    """.split()  # noqa: SIM905
 )
 
 
