@@ -22,9 +22,8 @@ def show_verification(verification: Verification) -> None:
         runs = counted(len(verification.runs), "input set")
         say(f"Verified on {runs}; the largest relative error is {verification.max_error:.1e}.")
     else:
-        say(
-            f"{'Not verified.' if verification.status == 'skipped' else 'The models differ.'} {verification.reason}"
-        )
+        verdict = "Not verified." if verification.status == "skipped" else "The models differ."
+        say(f"{verdict} {verification.reason}")
     for run in verification.runs:
         say("  " + (", ".join(f"{name} {shape}" for name, shape in run.items()) or "(no inputs)"))
     if found := verification.first_divergence:

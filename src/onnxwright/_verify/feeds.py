@@ -100,7 +100,11 @@ class FeedMaker:
             np.prod(shape) <= 4 and len(shape) < 2 and re.search("scale|speed|temp", name)
         ):
             return self.random.uniform(0.2, 1, shape)
-        return self.random.standard_normal(shape)
+        values = self.random.standard_normal(shape)
+        if len(shape) > 1:
+            # Loud noise silences some models, such as those for audio, so half of it is quiet.
+            values[1 - self.turn % 2 :: 2] *= 0.1
+        return values
 
     def _integers(self, value: Value, dtype: int, shape: tuple[int, ...]) -> Any:
         name, uses = value.name.lower(), list(_uses(value, self.inference))

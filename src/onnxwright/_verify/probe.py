@@ -98,7 +98,8 @@ def opened(
     if session is not None:
         yield Session(session)
         return
-    proto = copy.copy(document.proto)
+    proto = ModelProto()
+    proto.CopyFrom(document.proto)
     _seed(proto, own_seeds)
     if nudge:
         _nudge_weights(proto, document)

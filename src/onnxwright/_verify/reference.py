@@ -77,7 +77,8 @@ class Reference:
                 ) from None
             if not self._trials:
                 raise RunFailure(
-                    f"No inputs were found that the model accepts: {failure} Pass real ones with --inputs FILE.npz."
+                    f"No inputs were found that the model accepts: {failure}"
+                    " Pass real ones with --inputs FILE.npz."
                 )
             if drawing_nodes(self.document.proto):
                 # A session's generators move on with each run, failed ones too.
@@ -92,7 +93,7 @@ class Reference:
             except RunFailure as failure:
                 raise UsageError(f"The model rejects the given inputs: {failure}") from None
         first_failure, maker, turn = None, FeedMaker(self.inference), 0
-        for attempt, sizes in enumerate(SizeSearch(self.inference).candidates()):
+        for attempt, sizes in enumerate(self._candidates()):
             if self._is_enough(attempt):
                 break
             trial = None
@@ -109,6 +110,12 @@ class Reference:
             if trial is not None and not (0 in sizes.values() and self._is_empty(trial)):
                 self._trials.append(trial)
         return first_failure
+
+    def _candidates(self) -> Iterator[dict[str, int]]:
+        search = SizeSearch(self.inference)
+        yield from search.candidates()
+        if self._trials and self._lacks_second_size():
+            yield from search.neighbours(self._trials[0].sizes)
 
     def _is_empty(self, trial: Trial) -> bool:
         return all(getattr(trial.results[v.name], "size", 1) == 0 for v in self.graph.outputs)

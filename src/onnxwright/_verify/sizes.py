@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 
 from onnxwright._dims import Condition, as_symbol, evaluate, from_inputs, symbols
@@ -41,6 +42,7 @@ _PLANS = [
 ]
 _ROUND_SIZES = sorted({base << shift for base in (1, 3, 5, 7) for shift in range(17)})
 _REQUIRED = 1000
+_LARGEST = 1 << 20
 
 
 def _role(value: Value, axis: int, name: str) -> _Role:
@@ -89,28 +91,60 @@ class SizeSearch:
                 step = {_Role.LENGTH: 3, _Role.AREA: 32, _Role.VOLUME: 8}.get(role, 0)
                 wanted[name] = base + step * (seen[role] % 3) * (index < 2)
                 seen[role] += 1
-            yield self._satisfying(self._with_sums(wanted))
+            yield self._satisfying(self._with_sums(wanted, cached=index < len(_PLANS) // 2))
 
-    def _with_sums(self, sizes: Sizes) -> Sizes:
-        """A dimension named `past + 1` probably has that size."""
+    def neighbours(self, sizes: Sizes) -> Iterator[Sizes]:
+        """Sizes that differ in one dimension from some that work, the batch first."""
+        for name in sorted(self.roles, key=lambda name: self.roles[name].value)[:8]:
+            if name in sizes:
+                yield sizes | {name: 2 * sizes[name] or 1}
+
+    def _with_sums(self, sizes: Sizes, *, cached: bool) -> Sizes:
+        """A dimension named `past + 1` probably has that size, unless it is a decoder's mask."""
         for name in sizes:
             parts = [part.strip() for part in name.split("+")]
             if len(parts) > 1 and all(part in sizes or part.isdecimal() for part in parts):
                 sizes[name] = sum(sizes[part] if part in sizes else int(part[:6]) for part in parts)
-        return sizes
+        return sizes | (self._mask_lengths(sizes) if cached else {})
 
-    def _cost(self, name: str, sizes: Sizes) -> int:
-        return sum(self.weights[c] for c in self.conditions[name] if c.holds(sizes) is False)
+    def _mask_lengths(self, sizes: Sizes) -> Sizes:
+        """A mask with a length of its own covers the cache and the new tokens."""
+        masks, others = list[Value](), list[Value]()
+        for value in self.inference.model.required_inputs:
+            if "encoder" not in value.name:
+                (masks if "mask" in value.name else others).append(value)
+        past = next((sizes[n] for n, role in self.roles.items() if role is _Role.CACHE), None)
+        tokens = next((v.shape[1] for v in others if v.shape and len(v.shape) in (2, 3)), None)
+        if past is None or tokens is None or (new := evaluate(tokens, sizes)) is None:
+            return {}
+        bound = {dim for value in others for dim in value.shape or ()}
+        lengths = (v.shape[-1] for v in masks if v.shape and v.shape[-1] not in bound)
+        return {only.name: past + new for dim in lengths if (only := as_symbol(dim))}
+
+    def _cost(self, names: Sequence[str], sizes: Sizes) -> int:
+        conditions = (condition for name in names for condition in self.conditions[name])
+        return sum(self.weights[c] for c in conditions if c.holds(sizes) is False)
+
+    def _coupled_sides(self) -> list[list[str]]:
+        """Image sides that one condition ties together, as a fixed number of patches does."""
+        sides = [name for name, role in self.roles.items() if role in (_Role.AREA, _Role.VOLUME)]
+        tied: dict[Condition, list[str]] = {}
+        for name in sides:
+            for condition in self.conditions[name]:
+                tied.setdefault(condition, []).append(name)
+        return [[*names] for names in dict.fromkeys(map(tuple, tied.values())) if len(names) > 1]
 
     def _satisfying(self, wanted: Sizes) -> Sizes:
         sizes, resolve = dict(wanted), self.inference.root.knowledge.resolve
+        groups = [*self._coupled_sides(), *([name] for name in reversed(self.roles))]
         for _ in range(3):
             before = dict(sizes)
-            for name in reversed(self.roles):
-                best = self._cost(name, sizes)
-                for size in self._alternatives(name, sizes) if best else ():
-                    if (cost := self._cost(name, sizes | {name: size})) < best:
-                        best, sizes[name] = cost, size
+            for names in groups:
+                best = self._cost(names, sizes)
+                for size in self._alternatives(names, sizes) if best else ():
+                    moved = dict.fromkeys(names, size)
+                    if (cost := self._cost(names, sizes | moved)) < best:
+                        best, sizes = cost, sizes | moved
                     if not best:
                         break
             for name, dim in self.inference.named.items():
@@ -120,10 +154,25 @@ class SizeSearch:
                 break
         return sizes
 
-    def _alternatives(self, name: str, sizes: Sizes) -> Iterable[int]:
+    def _alternatives(self, names: Sequence[str], sizes: Sizes) -> list[int]:
         """Other sizes to try, the nearest first. 1 comes last, as it fits every broadcast."""
-        wanted = sizes[name]
-        sides = [evaluate(side, sizes) for c in self.conditions[name] for side in c[:2]]
-        found = {*range(wanted, wanted + 33), *_ROUND_SIZES, *range(2, 9), *filter(None, sides)}
-        usable = (size for size in found if 1 < size < 1 << 20)
+        wanted = sizes[names[0]]
+        found = {*range(wanted, wanted + 33), *_ROUND_SIZES, *range(2, 9)}
+        for condition in self.conditions[names[0]]:
+            if condition.holds(sizes) is False:
+                root = _root(condition, names, sizes)
+                found |= {root - 1, root, root + 1}
+                found.update(filter(None, (evaluate(side, sizes) for side in condition[:2])))
+        usable = (size for size in found if 1 < size < _LARGEST)
         return [*sorted(usable, key=lambda size: max(size / (wanted or 1), 2 * wanted / size)), 1]
+
+
+def _root(condition: Condition, names: Sequence[str], sizes: Sizes) -> int:
+    """The size for `names` at which the two sides meet, if their difference is monotonic."""
+    difference = condition.left - condition.right
+
+    def at(size: int) -> int:
+        return evaluate(difference, sizes | dict.fromkeys(names, size)) or 0
+
+    sign = 1 if at(_LARGEST) > 0 else -1
+    return bisect.bisect_left(range(_LARGEST), 0, lo=1, key=lambda size: sign * at(size))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from onnxwright._dims import evaluate, product
 from onnxwright._io import Document
-from onnxwright._ir import Value, dtypes
+from onnxwright._ir import Model, Value, dtypes
 from onnxwright._results import Divergence, Verification
-from onnxwright._verify.comparison import distance, is_telling
+from onnxwright._verify.comparison import Distance, distance, is_telling
 from onnxwright._verify.feeds import GivenInputs
+from onnxwright._verify.intermediates import batches, decisions, shared_values, thinned, upstream
 from onnxwright._verify.probe import RunFailure, opened
 from onnxwright._verify.reference import Reference, Trial
 
@@ -19,7 +19,11 @@ _NOISE_FACTOR = 8
 _MOST_NOISE = 0.3
 _TIE_SHARE = 1e-4
 _MOST_WATCHED = 24
-_WATCHED_ELEMENTS = 1 << 25
+_CLEAR = 10
+"""A difference of this many tolerances has a cause of its own."""
+
+_FAINT = 0.01
+_FAINT_NOISE_FACTOR = 2
 
 
 class _Mismatch(Exception):
@@ -37,13 +41,18 @@ class Verifier:
         self.reference, self.progress = Reference(document, inputs), progress
         used = {value.dtype for graph in self.reference.graph.graphs() for value in graph.values()}
         self.tolerance = next((t for dtype, t in _TOLERANCES.items() if dtype in used), 1e-4)
+        # Without floats there is no rounding to tip a tie.
+        self.tie_share = _TIE_SHARE if used & _TOLERANCES.keys() else 0.0
 
     def judge(self, other: Document, *, locate: bool = True) -> Verification:
         reference = self.reference
         self.notes: list[str] = []
         self.worst = 0.0
+        self._faint: list[tuple[float, Trial]] = []
+        theirs = other.model()
+        self._shared = shared_values(reference.graph, theirs.graph)
         try:
-            self._compare_interfaces(other)
+            self._compare_interfaces(theirs)
             self.progress("Running the original")
             reference.pair_draws_with(other)
             try:
@@ -54,6 +63,8 @@ class Verifier:
             compared = self._compare(
                 other, trials, [value.name for value in reference.graph.outputs]
             )
+            if self._faint:
+                self._trace_faint(other, max(self._faint, key=lambda entry: entry[0])[1])
             self._look_behind_outputs(other, trials)
         except _Mismatch as mismatch:
             self.progress("Looking for the first difference")
@@ -72,8 +83,8 @@ class Verifier:
         runs, notes = [trial.shapes for trial in compared], reference.gaps() + self.notes
         return Verification(status="passed", runs=runs, max_error=self.worst, notes=notes)
 
-    def _compare_interfaces(self, other: Document) -> None:
-        mine, theirs = self.reference.model, other.model()
+    def _compare_interfaces(self, theirs: Model) -> None:
+        mine = self.reference.model
         needed, offered = (
             {v.name for v in side} for side in (mine.required_inputs, theirs.graph.inputs)
         )
@@ -105,72 +116,84 @@ class Verifier:
         for index, (trial, got) in enumerate(zip(trials, results)):
             for name in names:
                 wanted = trial.results[name]
-                # Runtimes compute a saturated activation to an absolute precision only.
-                floor = 0.0 if is_telling(wanted) else 1e-2
-                apart = distance(wanted, got[name], floor)
-                if apart.error > (_TIE_SHARE if apart.discrete else self.tolerance):
+                apart = _distance(wanted, got[name])
+                limit = self.tie_share if apart.discrete else self.tolerance
+                if apart.error > limit * (1 if apart.discrete else _FAINT):
                     noisy = noisy or self.reference.nudged_results(trials, watch)
-                    noise = distance(wanted, noisy[index].get(name, wanted), floor).error
-                    if apart.error > _NOISE_FACTOR * noise:
+                    noise = _distance(wanted, noisy[index].get(name, wanted)).error
+                    if apart.error > max(limit, _NOISE_FACTOR * noise):
                         raise _Mismatch(f"'{name}' differs: {apart.detail}.", trial)
                     if apart.error > _MOST_NOISE:
                         self.notes.append(f"Rounding alone changes '{name}' on {trial.shapes}.")
                         break
+                    if apart.error > _FAINT_NOISE_FACTOR * noise:
+                        self._faint.append((apart.error, trial))
                 self.worst = max(self.worst, apart.error)
             else:
                 conclusive.append(trial)
         return conclusive
 
-    def _shared_values(self, other: Document) -> list[Value]:
-        """The first model's computed floats whose names the second model has too."""
-        names = {name for node in other.proto.graph.node for name in node.output}
-        values = (value for node in self.reference.graph.nodes for value in node.outputs)
-        return [
-            v for v in values if v.name in names and v.dtype in dtypes.FLOATS and not v.constant
-        ]
+    def _trace_faint(self, other: Document, trial: Trial) -> None:
+        """An output is off by little, yet by more than rounding. Look for a clear cause.
+
+        That is a value which differs clearly, and from which the difference reaches an output
+        without ever healing. One that heals is a rewrite, such as a bias before a normalization.
+        """
+        self.progress("Tracing a faint difference")
+        outputs = self.reference.graph.outputs
+        values = thinned(self._shared, trial.sizes)
+        watch = [value.name for value in values]
+        try:
+            (wanted,) = self.reference.rerun([trial], watch)
+            (got,) = self._results(other, [trial], watch)
+        except (RunFailure, _Mismatch):
+            return
+        (noisy,) = self.reference.nudged_results([trial], watch)
+        healed, clear = set[Value](), dict[Value, str]()
+        for value in (*values, *outputs):
+            result = wanted.results[value.name]
+            apart = _distance(result, got[value.name])
+            noise = _distance(result, noisy.get(value.name, result)).error
+            if apart.error <= max(_FAINT * self.tolerance, _FAINT_NOISE_FACTOR * noise):
+                healed.add(value)
+            elif apart.error > max(_CLEAR * self.tolerance, _NOISE_FACTOR * noise):
+                clear[value] = apart.detail
+        for value in reversed(upstream(outputs, healed.__contains__)):
+            if value in clear:
+                reason = f"The outputs differ slightly, and '{value.name}' clearly: {clear[value]}."
+                raise _Mismatch(reason, trial)
 
     def _look_behind_outputs(self, other: Document, trials: Sequence[Trial]) -> None:
-        """Where an output proves nothing, compare the last values before it that do."""
+        """Where an output or a decision proves little, compare the last telling values before."""
         outputs = self.reference.graph.outputs
         mute = [
             v
             for v in outputs
             if not v.constant and not any(is_telling(t.results[v.name]) for t in trials)
         ]
-        if not mute:
-            return
-        shared = set(self._shared_values(other)) - set(outputs)
-        nearest = _upstream(mute, shared, lambda _: False)[:_MOST_WATCHED]
+        hiding = list(dict.fromkeys([*mute, *decisions(self.reference.graph)]))
+        shared = set(self._shared).difference(outputs, hiding)
+        nearest = [value for value in upstream(hiding) if value in shared][:_MOST_WATCHED]
         watch = [value.name for value in nearest]
         try:
             watched = self.reference.rerun(trials[:2], watch) if watch else []
         except RunFailure:
             watched = []
         telling = {v for v in nearest if any(is_telling(t.results[v.name]) for t in watched)}
-        last = [value.name for value in _upstream(mute, telling, telling.__contains__)]
-        if last:
+        if last := [v.name for v in upstream(hiding, telling.__contains__) if v in telling]:
             self._compare(other, watched, last, watch)
         for value in mute:
-            if (
-                not _upstream([value], telling, telling.__contains__)
-                and value.dtype in dtypes.FLOATS
-            ):
+            if value.dtype in dtypes.FLOATS and telling.isdisjoint(upstream([value])):
                 self.notes.append(f"'{value.name}' was saturated or constant, so it shows little.")
 
     def _first_divergence(self, other: Document, trial: Trial) -> Divergence | None:
-        """The first value of the same name that differs clearly, a bounded batch at a time."""
-        values, faint = self._shared_values(other), None
-        while values:
-            batch, elements = [], 0
-            while values and elements < _WATCHED_ELEMENTS:
-                batch.append(value := values.pop(0))
-                elements += evaluate(product(value.shape or ()), trial.sizes) or 1 << 16
+        """The first shared value that differs clearly or, failing that, at all."""
+        faint = None
+        for batch in batches(self._shared, trial.sizes):
             watch = [value.name for value in batch]
             try:
-                (wanted,), (got,) = (
-                    self.reference.rerun([trial], watch),
-                    self._results(other, [trial], watch),
-                )
+                (wanted,) = self.reference.rerun([trial], watch)
+                (got,) = self._results(other, [trial], watch)
             except (RunFailure, _Mismatch):
                 break
             for value in batch:
@@ -179,22 +202,12 @@ class Verifier:
                     found = Divergence(
                         node=value.producer.label, value=value.name, detail=apart.detail
                     )
-                    if apart.error > 20 * self.tolerance:
+                    if apart.error > _CLEAR * self.tolerance:
                         return found
                     faint = faint or found
         return faint
 
 
-def _upstream(
-    starts: Sequence[Value], wanted: set[Value], stop: Callable[[Value], bool]
-) -> list[Value]:
-    """The wanted values that `starts` depend on, the nearest first."""
-    queue, seen = list(starts), set(starts)
-    for value in queue:
-        if value.producer and not stop(value) and value.producer.op not in ("Shape", "Size"):
-            fresh = [
-                each for each in dict.fromkeys(value.producer.dependencies()) if each not in seen
-            ]
-            seen.update(fresh)
-            queue += fresh
-    return [value for value in queue if value in wanted]
+def _distance(wanted: Any, got: Any) -> Distance:
+    # Runtimes compute a saturated activation to an absolute precision only.
+    return distance(wanted, got, 0.0 if is_telling(wanted) else 1e-2)
