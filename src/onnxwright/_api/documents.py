@@ -6,7 +6,6 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeAlias
 
 from onnx import ModelProto
@@ -40,7 +39,7 @@ def open_document(source: Source, input_shapes: InputShapes | None, dims: Dims |
 def deliver(document: Document, output: Output) -> ModelProto | None:
     if output is None:
         return materialize(document.proto, document.payloads)
-    with StagedModel(Path(output), document) as staged:
+    with StagedModel(output, document) as staged:
         staged.write(document.proto, document.payloads)
         staged.commit()
     return None

@@ -179,9 +179,8 @@ def shapes(
     for line in result.explanation:
         say(line)
     if output is not None:
-        say(
-            f"Wrote {output}. {result.known:,} of {counted(result.values, 'shape')} are fully known."
-        )
+        known = f"{result.known:,} of {counted(result.values, 'shape')}"
+        say(f"Wrote {output}. {known} are fully known.")
 
 
 @app.command(epilog="Example: onnxwright signature model.onnx --dim batch=8")

@@ -12,10 +12,12 @@ from onnx import ModelProto, TensorProto
 
 from onnxwright._errors import UsageError
 from onnxwright._io import text, wire
+from onnxwright._io.encoding import has_utf8_names
 from onnxwright._io.external import attach_external_data, tensors_in
 from onnxwright._io.files import OpenFile
 from onnxwright._io.foreign import foreign_kind
 from onnxwright._ir import Model, Payloads
+from onnxwright._ir.calls import MOST_NESTED_GRAPHS
 from onnxwright._ir.from_proto import model_from_proto
 
 Source: TypeAlias = "str | os.PathLike[str] | ModelProto"
@@ -46,17 +48,20 @@ class Document:
     def size(self) -> int:
         """The bytes that the model takes, its data files included."""
         if self.path is None:
-            return self.proto.ByteSize()
+            return byte_size(self.proto)
         return sum(path.stat().st_size for path in {self.path, *self.data_files})
 
     @property
     def binary_path(self) -> Path | None:
         """The file, if a runtime can be given it as it is."""
-        return (
-            None
-            if self.edited or self.path is None or self.path.suffix in text.SUFFIXES
-            else self.path
-        )
+        return None if self.edited or self.path is None or text.is_text(self.path) else self.path
+
+
+def byte_size(proto: ModelProto) -> int:
+    try:
+        return proto.ByteSize()
+    except Exception:  # Protobuf's error for a message over 2 GB differs between releases.
+        return sum(len(tensor.raw_data) or tensor.ByteSize() for tensor in tensors_in(proto))
 
 
 def read(source: Source) -> Document:
@@ -73,9 +78,10 @@ def read(source: Source) -> Document:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
     if not file.size:
         raise UsageError(f"{path} is empty. Copy or download it again.")
+    text.refuse_other_formats(path)
     if kind := foreign_kind(file.read(0, min(file.size, 512))):
         raise UsageError(f"{path} {kind}")
-    if path.suffix in text.SUFFIXES:
+    if text.is_text(path):
         proto, may_refer = text.parse_text(file.read(0, file.size), path), True
     else:
         proto, may_refer = _parse_binary(file, payloads)
@@ -104,24 +110,26 @@ def _require_model(proto: ModelProto, subject: str) -> None:
 
 
 def _too_deep(subject: object) -> str:
-    return f"{subject} nests subgraphs deeper than the limit of {wire.MOST_NESTED_GRAPHS}."
+    return f"{subject} nests subgraphs deeper than the limit of {MOST_NESTED_GRAPHS}."
 
 
 def _parse_binary(file: OpenFile, payloads: Payloads) -> tuple[ModelProto, bool]:
     """The proto, and whether it may refer to external data."""
     try:
         data = wire.skeleton(file, payloads)
-        return ModelProto.FromString(data), b"\x08location" in data or b"\x70\x01" in data
+        proto = ModelProto.FromString(data)
     except (wire.Malformed, DecodeError) as error:
         if isinstance(error, wire.TooDeep) or "depth" in str(error).lower():
             raise UsageError(_too_deep(file.path)) from None
         head = file.read(0, min(file.size, 512))
-        if (
-            isinstance(error, wire.Truncated) and head[0] == 0x08
-        ):  # Writers put the IR version first.
+        # Writers put the IR version, field 1, first.
+        if isinstance(error, wire.Truncated) and head[0] == 0x08:
             raise UsageError(
                 f"{file.path} is truncated: it has {file.size:,} bytes, and its contents need"
                 f" at least {error.needed:,}. Copy or download it again."
             ) from None
         hint = " If it is ONNX text, name it *.onnxtxt." if b"ir_version" in head else ""
         raise UsageError(f"{file.path} is not an ONNX model, or is damaged.{hint}") from None
+    if not has_utf8_names(data):
+        raise UsageError(f"{file.path} is damaged: it holds names that are not UTF-8 text.")
+    return proto, b"\x08location" in data or b"\x70\x01" in data

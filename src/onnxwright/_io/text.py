@@ -13,8 +13,22 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnxwright._errors import UsageError
 from onnxwright._io.external import tensors_in
 
-SUFFIXES = (".onnxtxt", ".onnxtext")
+_SUFFIXES = (".onnxtxt", ".onnxtext")
+_OTHER_FORMATS = (".textproto", ".prototxt", ".pbtxt", ".txtpb", ".json", ".onnxjson")
 _MOST_BRACKETS = 100
+
+
+def is_text(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def refuse_other_formats(path: Path) -> None:
+    """`onnx.load` goes by these suffixes, so a binary model under one of them would not open."""
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise UsageError(
+            f"{path} is named like protobuf text or JSON. Use .onnx or .onnxtxt;"
+            " onnx.load and onnx.save convert between the formats."
+        )
 
 
 def parse_text(data: bytes, path: Path) -> ModelProto:
@@ -28,7 +42,14 @@ def parse_text(data: bytes, path: Path) -> ModelProto:
         raise UsageError(f"{path} is named like ONNX text, but holds NUL characters.")
     depth = 0
     # The parser recurses without a limit, and would overflow the stack.
-    for token in re.findall(r'"(?:[^"\\]|\\.)*"|#.*|[(){}]', text):
+    for match in re.finditer(r'"(?:[^"\\]|\\.)*"|#.*|[(){}]|(?P<odd>[^\t-\r -~])', text):
+        token = match[0]
+        if match["odd"]:
+            line = text.count("\n", 0, match.start()) + 1
+            raise UsageError(
+                f"{path} has the character U+{ord(token):04X} in line {line}. ONNX text allows"
+                " only plain ASCII outside quotes and comments."
+            )
         depth += (token in "({") - (token in ")}")
         if depth > _MOST_BRACKETS:
             raise UsageError(f"{path} nests brackets deeper than the limit of {_MOST_BRACKETS}.")

@@ -11,12 +11,10 @@ from onnx import TensorProto
 
 from onnxwright._io.files import OpenFile
 from onnxwright._ir import Payloads, Span, Tensor, dtypes
+from onnxwright._ir.calls import MOST_NESTED_GRAPHS
 from onnxwright._ir.tensor import LARGE
 
 Piece: TypeAlias = "bytes | Span | Tensor"
-
-MOST_NESTED_GRAPHS = 30
-"""Protobuf parses 100 nested messages, and each graph takes three."""
 
 _LENGTH_DELIMITED = 2
 _RAW_DATA = 9
@@ -31,6 +29,9 @@ _HOLDING_TENSORS = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
 }
+_ALWAYS_EMBEDDED = {("model", 20), ("function", 11), ("sparse", 1), ("sparse", 2)}
+"""`onnx.load` does not look for external data in these fields."""
+
 _WINDOW = 1 << 16
 
 
@@ -161,7 +162,7 @@ def splice(
     def read(start: int, length: int) -> bytes:
         return data[start : start + length]
 
-    def fill(kind: str, start: int, end: int) -> list[Piece]:
+    def fill(kind: str, start: int, end: int, embed: bool) -> list[Piece]:
         pieces: list[Piece] = []
         copied, pending = start, bisect.bisect_left(markers, start)
         for field, begin, content, stop in _fields(read, start, end):
@@ -172,11 +173,12 @@ def splice(
                 if kind == "tensor":
                     payload = payloads.find(data[content:stop])
                     assert payload is not None
-                    pieces += fields_for(payload)
+                    pieces += embedded(payload) if embed else fields_for(payload)
                 else:
-                    body = fill(_HOLDING_TENSORS[kind][field], content, stop)
+                    inner = _HOLDING_TENSORS[kind][field]
+                    body = fill(inner, content, stop, embed or (kind, field) in _ALWAYS_EMBEDDED)
                     pieces += [_header(field, sum(map(length_of, body))), *body]
                 copied, pending = stop, bisect.bisect_left(markers, stop)
         return [*pieces, data[copied:end]]
 
-    return fill("model", 0, len(data))
+    return fill("model", 0, len(data), False)

@@ -38,15 +38,21 @@ def materialize(proto: ModelProto, payloads: Payloads) -> ModelProto:
 class StagedModel:
     """A model written where nobody looks. Leaving the `with` block without `commit` removes it."""
 
-    def __init__(self, destination: Path, source: Document | None = None) -> None:
-        self.destination = destination
+    def __init__(self, output: str | os.PathLike[str], source: Document | None = None) -> None:
+        if not isinstance(output, str | os.PathLike):
+            raise UsageError(f"Expected a path to write to, not {type(output).__name__}.")
+        self.destination = destination = Path(output)
         self._external = bool(source and source.data_files)
-        self._data_name = _free_data_name(destination, source)
         self._skeleton, self._payloads = b"", Payloads()
-        if destination.exists() and not destination.is_file():
-            kind = "a folder" if destination.is_dir() else "not a regular file"
-            raise UsageError(f"Cannot write {destination}: it is {kind}.")
+        self._in_use = False
+        text.refuse_other_formats(destination)
+        if "\0" in str(destination):
+            raise UsageError(f"Cannot write {destination}: a path cannot hold a NUL character.")
         with self._explaining():
+            self._data_name = _free_data_name(destination, source)
+            if destination.exists() and not destination.is_file():
+                kind = "a folder" if destination.is_dir() else "not a regular file"
+                raise UsageError(f"Cannot write {destination}: it is {kind}.")
             self._folder = Path(tempfile.mkdtemp(prefix=".onnxwright-", dir=destination.parent))
         self.path = self._folder / destination.name
         self._data = self._folder / self._data_name
@@ -55,7 +61,8 @@ class StagedModel:
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if not self._in_use:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     @property
     def size(self) -> int:
@@ -64,7 +71,7 @@ class StagedModel:
     def write(self, proto: ModelProto, payloads: Payloads) -> None:
         with self._explaining():
             self._data.unlink(missing_ok=True)
-            if self.path.suffix in text.SUFFIXES:
+            if text.is_text(self.path):
                 self.path.write_bytes(text.format_text(materialize(proto, payloads)))
                 return
             self._skeleton, self._payloads = _serialized(proto, payloads), payloads
@@ -102,29 +109,34 @@ class StagedModel:
                 shutil.copymode(self.destination, self.path)
                 for path in (self.path, self._data):
                     _flush(path)
-            if self._data.exists() and replacing and final_data.exists():
+            if not self._data.exists():
+                self.path.replace(self.destination)
+            elif replacing and final_data.exists():
                 self._commit_over_old_data(final_data)
-                return
-            if self._data.exists():
-                self._data.replace(final_data)
-            self.path.replace(self.destination)
+            else:
+                try:
+                    self._data.replace(final_data)
+                    self.path.replace(self.destination)
+                finally:
+                    if self.path.exists() and not self._data.exists():
+                        final_data.unlink()
 
     def _commit_over_old_data(self, final_data: Path) -> None:
-        """Go by way of a model that reads the staged data, so that neither rename breaks it."""
-        twin, bridge = self._folder / "twin.tmp", self._folder / "bridge.tmp"
-        try:
-            os.link(self._data, twin)
-        except OSError:
-            shutil.copyfile(self._data, twin)
+        """Go by way of a model that reads the staged data, so that no rename breaks it."""
+        twin, bridge, older = (self._folder / f"{n}.tmp" for n in ("twin", "bridge", "older"))
+        _duplicate(self._data, twin)
+        _duplicate(self.destination, older)
         _write_pieces(bridge, self._parted(f"{self._folder.name}/{self._data_name}")[0])
         _flush(bridge)
         try:
+            self._in_use = True
             bridge.replace(self.destination)
+            twin.replace(final_data)
         finally:
-            # Once the bridge is in place, not even Ctrl-C may leave it without its data.
+            # Whatever stopped us, Ctrl-C included, the model that matches the data goes in.
             if not bridge.exists():
-                twin.replace(final_data)
-                self.path.replace(self.destination)
+                (older if twin.exists() else self.path).replace(self.destination)
+            self._in_use = False
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -172,6 +184,13 @@ def _serialized(proto: ModelProto, payloads: Payloads) -> bytes:
     return light.SerializeToString()
 
 
+def _duplicate(path: Path, duplicate: Path) -> None:
+    try:
+        os.link(path, duplicate, follow_symlinks=False)
+    except (OSError, NotImplementedError):
+        shutil.copy2(path, duplicate, follow_symlinks=False)
+
+
 def _flush(path: Path) -> None:
     if path.exists():
         with path.open("rb") as file:
@@ -194,9 +213,8 @@ def _copy(span: Span, file: BinaryIO) -> None:
         try:
             while done < span.length:
                 left, start = span.length - done, span.offset + done
-                if not (
-                    count := os.copy_file_range(span.file.fileno(), file.fileno(), left, start)
-                ):
+                count = os.copy_file_range(span.file.fileno(), file.fileno(), left, start)
+                if not count:
                     break
                 done += count
         except OSError:

@@ -8,12 +8,23 @@ from collections.abc import Iterable, Iterator
 from onnx import ModelProto, NodeProto
 
 from onnxwright._errors import UsageError
-from onnxwright._ir.graph import standard_domain
+from onnxwright._ir.graph import Graph, standard_domain
+
+MOST_NESTED_GRAPHS = 30
+"""Protobuf parses 100 nested messages, and each graph takes three."""
 
 MOST_NESTING = 64
 """Function calls and subgraphs inside each other."""
 
 MOST_EXPANDED_NODES = 2_000_000
+
+
+def require_shallow(graph: Graph) -> None:
+    depth, outer = 0, graph.parent
+    while outer is not None:
+        depth, outer = depth + 1, outer.parent
+    if depth > MOST_NESTED_GRAPHS:
+        raise UsageError(f"Subgraphs nest deeper than the limit of {MOST_NESTED_GRAPHS}.")
 
 
 def function_key(node: NodeProto) -> tuple[str, str, str]:

@@ -15,6 +15,7 @@ from onnx import (
     ValueInfoProto,
 )
 
+from onnxwright._ir.calls import require_shallow
 from onnxwright._ir.graph import ABSENT, Graph, Model, Node, Value, standard_domain
 from onnxwright._ir.tensor import Payloads, Tensor
 
@@ -160,6 +161,7 @@ class _Scope:
 
     def read_subgraph(self, proto: GraphProto, owner: Node) -> Graph:
         inner = _Scope(Graph(self.graph.opsets, owner), self.payloads, self)
+        require_shallow(inner.graph)
         owner.subgraphs = [*owner.subgraphs, inner.read_graph(proto)]
         for name, value in inner.awaited.items():
             kept = self.awaited.setdefault(name, value)

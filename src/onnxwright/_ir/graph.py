@@ -254,7 +254,7 @@ class Model:
         return [v for v in self.graph.inputs if v.tensor is None and v.name not in defaults]
 
     def require_ir_version(self, version: int) -> None:
-        """Before IR 4, weights had to be listed as inputs. From then on, that makes them defaults."""
+        """Before IR 4, weights had to be inputs too. From then on, that makes them defaults."""
         if 0 < self.ir_version < 4 <= version:
             for graph in self.graph.graphs():
                 for value in graph.initializers:

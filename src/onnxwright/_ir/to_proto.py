@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
+from onnxwright._ir.calls import require_shallow
 from onnxwright._ir.graph import Graph, Model, Node, standard_domain
 from onnxwright._ir.tensor import Payloads, Tensor
 
@@ -28,6 +29,8 @@ def _copy_fields(source: Any, target: Any, skipped: frozenset[str]) -> None:
     for field, content in source.ListFields():
         if field.name in skipped:
             continue
+        if isinstance(content, bytes) and field.type == field.TYPE_STRING:
+            content = content.decode(errors="replace")  # Prose in some other encoding.
         if isinstance(content, str | bytes | int | float):
             setattr(target, field.name, content)
         else:
@@ -35,6 +38,7 @@ def _copy_fields(source: Any, target: Any, skipped: frozenset[str]) -> None:
 
 
 def write_graph(graph: Graph, proto: GraphProto, payloads: Payloads) -> None:
+    require_shallow(graph)  # Inlining functions can deepen it.
     _copy_fields(graph.proto, proto, _MODELLED)
     for node in graph.nodes:
         write_node(node, proto.node.add(), payloads)

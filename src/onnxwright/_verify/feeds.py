@@ -149,7 +149,11 @@ def _is_list(content: Any) -> bool:
 
 
 def given_feeds(given: GivenInputs, model: Model) -> list[Feeds]:
-    sets = [given] if isinstance(given, str | os.PathLike | Mapping) else list(given)
+    sets = [given] if isinstance(given, str | os.PathLike | Mapping) else given
+    if not isinstance(sets, Sequence) or not all(
+        isinstance(each, str | os.PathLike | Mapping) for each in sets
+    ):
+        raise UsageError("Give inputs as an .npz path, a mapping by input name, or a list of them.")
     return [
         _fitted(dict(each), "The inputs", model)
         if isinstance(each, Mapping)
