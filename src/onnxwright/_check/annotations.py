@@ -13,6 +13,7 @@ from onnxwright._dims import UNKNOWN, Dim, differ, from_inputs
 from onnxwright._ir import Fact, Graph, Value
 from onnxwright._ir.types import fact_from_type, write_type
 from onnxwright._ops import Fault, Inference
+from onnxwright._ops.inference import Scope
 
 
 def stated(declared: ValueInfoProto) -> Fact:
@@ -48,11 +49,7 @@ def annotation_defects(inference: Inference) -> Iterator[Defect]:
     for graph, scope in inference.scopes().items():
         if graph.owner is not None and _root(graph) is not model.graph:
             continue
-        for value in graph.values():
-            if value.declared is not None and not value.is_input:
-                fact = scope.current(value)
-                if fault := _judge(value, value.declared, fact):
-                    yield Defect(fault, "correct the annotation", partial(_correct, value, fact))
+        yield from _stale_annotations(graph, scope)
         for index, (declared, value) in enumerate(zip(graph.declared_outputs, graph.outputs)):
             fact, remedy = scope.current(value), partial(_correct_output, graph, index)
             if (
@@ -64,14 +61,39 @@ def annotation_defects(inference: Inference) -> Iterator[Defect]:
                     "declared-type", f"Output '{value.name}' has no type.", value.producer
                 )
                 yield Defect(fault, f"declare it as {fact}", partial(remedy, fact))
-            elif fault := _judge(value, declared, fact):
+            elif stale := _judge(value, declared, fact):
                 # Callers may rely on an output's declared type.
-                clear = fault.code == "declared-shape" or graph is not model.graph
+                clear = stale.code == "declared-shape" or graph is not model.graph
                 yield (
-                    Defect(fault, "correct the declaration", partial(remedy, fact))
+                    Defect(stale, "correct the declaration", partial(remedy, fact))
                     if clear
-                    else Defect(fault)
+                    else Defect(stale)
                 )
+
+
+def _stale_annotations(graph: Graph, scope: Scope) -> Iterator[Defect]:
+    """One defect for each first stale annotation, together with those downstream of it."""
+    faults: dict[Value, Fault] = {}
+    stale: dict[Value, list[tuple[Value, Fact]]] = {}
+    upstream: dict[Value, Value] = {}
+    for value in graph.values():
+        sources = value.producer.inputs if upstream and value.producer else ()
+        if first := next((upstream[each] for each in sources if each in upstream), None):
+            upstream[value] = first
+        if value.declared is None or value.is_input:
+            continue
+        fact = scope.current(value)
+        if fault := _judge(value, value.declared, fact):
+            lead = faults[first] if first else None
+            if not first or not lead or (lead.code, lead.is_error) != (fault.code, fault.is_error):
+                first = upstream[value] = value
+                faults[first] = fault
+            stale.setdefault(first, []).append((value, fact))
+    for first, group in stale.items():
+        if group[1:]:
+            faults[first].message += f" Stale annotations behind it: {len(group) - 1}."
+        action = "correct the annotation" + "s" * bool(group[1:])
+        yield Defect(faults[first], action, partial(_correct, group))
 
 
 def _root(graph: Graph) -> Graph:
@@ -103,9 +125,10 @@ def _if_derived(dim: Dim) -> Dim:
     return dim if from_inputs(dim) else UNKNOWN
 
 
-def _correct(value: Value, fact: Fact) -> None:
-    assert value.declared is not None
-    value.declared = corrected(value.declared, fact)
+def _correct(stale: list[tuple[Value, Fact]]) -> None:
+    for value, fact in stale:
+        assert value.declared is not None
+        value.declared = corrected(value.declared, fact)
 
 
 def _correct_output(graph: Graph, index: int, fact: Fact) -> None:

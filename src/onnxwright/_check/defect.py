@@ -76,7 +76,7 @@ def _source(node: Node | None) -> str | None:
     frames = re.findall(r'File "([^"\n]+)", line (\d+)', trace)[::-1]
     frames += re.findall(r"(?m)^(\S[^\n(]*\.py)\((\d+)\)", trace)
     own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])] or frames
-    scopes = re.findall(r"'([^']+)'", notes.get("pkg.torch.onnx.name_scopes", ""))
+    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))
     module = scopes[-2] if len(scopes) > 1 else notes.get("namespace")
     parts = [module and f"module {module}", own and f"{own[0][0]}:{own[0][1]}"]
     return ", ".join(part for part in parts if isinstance(part, str) and part) or None

@@ -8,13 +8,14 @@ from functools import partial
 from typing import NamedTuple
 
 from onnxwright._check.annotations import annotation_defects
-from onnxwright._check.biases import drop_biases
+from onnxwright._check.biases import bias_action, drop_biases
 from onnxwright._check.defect import Defect
-from onnxwright._check.structure import structure_defects
+from onnxwright._check.structure import function_defects, structure_defects
 from onnxwright._check.suspicions import suspicions
 from onnxwright._check.versions import import_defects, ir_version_defects
 from onnxwright._io import Document
-from onnxwright._ir import Graph
+from onnxwright._ir import Graph, Model
+from onnxwright._ir.calls import function_key, nodes_within
 from onnxwright._ir.from_proto import function_as_graph, opsets_of
 from onnxwright._ir.to_proto import model_to_proto, write_node
 from onnxwright._ops import Fault, Inference
@@ -30,11 +31,14 @@ class Examination:
         self.document = document
         self.model = model = document.model()
         self.defects = [*structure_defects(model.graph), *import_defects(model, model.graph)]
+        self.defects += function_defects(model)
         self._bodies: dict[tuple[str, str, str], Graph] = {}
+        called = _called_functions(model)
         for key, function in model.functions.items():
             body = function_as_graph(function, model.payloads)
             for defect in (*structure_defects(body), *import_defects(model, body)):
                 defect.function, self._bodies[key] = function.name, body
+                defect.fault.is_violation &= key in called
                 self.defects.append(defect)
         self.inference = Inference(model).run()
         self.defects += self._operator_defects()
@@ -51,11 +55,7 @@ class Examination:
         for fault in self.inference.root.faults:
             if (key := (fault.node, fault.code, fault.message)) not in seen:
                 seen.add(key)
-                node = fault.node
-                droppable = (
-                    fault.droppable_input and node and (node.op != "Gemm" or node.opset >= 11)
-                )
-                yield Defect(fault, "drop the bias, which is all zeros" if droppable else "")
+                yield Defect(fault, bias_action(self.model, fault))
 
     def findings(self, *, thorough: bool = False) -> list[Finding]:
         """`thorough` adds warnings that cost a read of every weight."""
@@ -75,11 +75,24 @@ class Examination:
                 for node in body.nodes:
                     write_node(node, function.node.add(), model.payloads)
                 function.output[:] = [value.name for value in body.outputs]
-                for domain in sorted(body.opsets.keys() - opsets_of(function.opset_import).keys()):
-                    function.opset_import.add(domain=domain, version=body.opsets[domain])
+                if body.opsets != opsets_of(function.opset_import):
+                    del function.opset_import[:]
+                    for domain, version in body.opsets.items():
+                        function.opset_import.add(domain=domain, version=version)
         else:  # The places of the biases were noted in the functions as they were.
             drop_biases(model, [defect.fault for defect in defects if defect.fault.droppable_input])
         return self.document.revised(model_to_proto(model))
+
+
+def _called_functions(model: Model) -> set[tuple[str, str, str]]:
+    called: set[tuple[str, str, str]] = set()
+    pending = [model.graph.proto.node] if model.functions else []
+    while pending:
+        for key in map(function_key, nodes_within(pending.pop())):
+            if key in model.functions and key not in called:
+                called.add(key)
+                pending.append(model.functions[key].node)
+    return called
 
 
 def _name(graph: Graph) -> None:

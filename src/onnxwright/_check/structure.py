@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
+from onnx import FunctionProto
 
 from onnxwright._check.defect import Defect, describe
-from onnxwright._ir import Graph, Node, Value
-from onnxwright._ir.graph import ABSENT, RETURN
+from onnxwright._ir import Graph, Model, Node, Value
+from onnxwright._ir.graph import ABSENT, RETURN, standard_domain
 from onnxwright._ir.payload import payload_problem
 from onnxwright._ops import Fault
 from onnxwright._rewrite.names import Names
@@ -24,9 +25,21 @@ def structure_defects(root: Graph) -> list[Defect]:
         for value in graph.initializers:
             if value.tensor and (problem := payload_problem(value.tensor)):
                 fault = Fault("tensor-payload", f"Initializer '{value.name}' {problem}.")
+                fault.is_violation = bool(value.readers) or value.is_input
                 fault.node = next((node for node in value.readers if node.op != RETURN), None)
                 defects.append(Defect(fault))
     return defects
+
+
+def function_defects(model: Model) -> Iterator[Defect]:
+    """The model keeps one definition of each function, so writing it drops the copies."""
+    seen: dict[tuple[str, str, str], FunctionProto] = {}
+    for function in model.proto.functions:
+        key = standard_domain(function.domain), function.name, function.overload
+        if key in seen:
+            fault = Fault("duplicate-function", f"It defines the function {function.name} twice.")
+            yield Defect(fault, "drop the identical copy" if seen[key] == function else "")
+        seen.setdefault(key, function)
 
 
 def _order_defects(graph: Graph) -> Iterator[Defect]:
@@ -58,6 +71,14 @@ class _Names:
         self._names = self._names or (Names.of_values(self.root), Names.of_nodes(self.root))
         named.name = self._names[isinstance(named, Node)].fresh(named.name)
 
+    def pass_through(self, graph: Graph, index: int) -> None:
+        outputs = list(graph.outputs)
+        node = Node("Identity", [outputs[index]], {}, graph)
+        outputs[index] = node.add_output(outputs[index].name)
+        self.rename(outputs[index])
+        graph.add(node)
+        graph.result.set_inputs(outputs)
+
     def defects(self, graph: Graph, outer: Mapping[str, Value]) -> Iterator[Defect]:
         defined: dict[str, Value] = {}
         for value in graph.values():
@@ -85,6 +106,11 @@ class _Names:
                 yield Defect(fault, "rename it", partial(self.rename, node))
             elif node.name:
                 node_names.add(node.name)
+        for index, value in enumerate(graph.outputs):
+            if value.graph not in (graph, None):
+                message = f"A subgraph returns '{value.name}', which it does not define itself."
+                remedy = partial(self.pass_through, graph, index)
+                yield Defect(Fault("outer-output", message, graph.owner), "add an Identity", remedy)
 
     def _clash(self, earlier: Value, later: Value, graph: Graph) -> Defect:
         origin = "an input" if earlier.is_input else "an initializer"

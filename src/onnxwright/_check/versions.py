@@ -10,7 +10,9 @@ from onnx import helper
 
 from onnxwright._check.defect import Defect
 from onnxwright._ir import UNTYPED, Graph, Model, Node, dtypes
+from onnxwright._ir.calls import nodes_within
 from onnxwright._ir.from_proto import opsets_of
+from onnxwright._ir.graph import standard_domain
 from onnxwright._ops import Fault
 from onnxwright._ops.fallback import is_vendor_operator
 from onnxwright._ops.schemas import newest_opset, schema_for
@@ -50,13 +52,43 @@ def import_defects(model: Model, graph: Graph) -> Iterator[Defect]:
             )
     for domain, version in graph.opsets.items():
         newest = newest_opset(domain)
-        if newest and not 0 < version <= newest and any(n.domain == domain for n in first.values()):
+        if newest and not 0 < version <= newest:
             known = f"onnx {onnx.__version__} knows 1 to {newest}"
             message = f"It imports '{domain or 'ai.onnx'}' {version}; {known}."
-            yield Defect(Fault("unknown-opset", message))
+            if _uses(model, graph, domain):
+                yield Defect(Fault("unknown-opset", message))
+            else:
+                remedy = partial(graph.opsets.__delitem__, domain)
+                yield Defect(Fault("unknown-opset", message), "drop the unused import", remedy)
+    if graph is not model.graph:
+        yield from _opset_conflicts(model, graph)
     for node in first.values():
         if node.domain not in missing and not model.called(node):
             yield from _operator_defects(node, model)
+
+
+def _uses(model: Model, graph: Graph, domain: str) -> bool:
+    inner = (node for each in model.functions.values() for node in nodes_within(each.node))
+    return any(node.domain == domain for node in graph.all_nodes()) or (
+        graph is model.graph and any(standard_domain(node.domain) == domain for node in inner)
+    )
+
+
+def _opset_conflicts(model: Model, body: Graph) -> Iterator[Defect]:
+    """onnxruntime reads a function's body in the model's opset, whatever the function imports."""
+    for node in body.all_nodes():
+        outer = model.graph.opsets.get(node.domain, node.opset)
+        own = schema_for(node.op, node.domain, node.opset)
+        if outer == node.opset or own is None or model.called(node):
+            continue
+        breaks = _fits(node, node.opset) and not _fits(node, outer)
+        earlier, later = sorted((outer, node.opset))
+        if breaks or earlier < _MEANING_CHANGES.get(node.op, 0) <= later:
+            message = (
+                f"The function imports opset {node.opset}, but the model {outer},"
+                f" where this node {'is not valid' if breaks else 'means something else'}."
+            )
+            yield Defect(Fault("opset-conflict", message, node, is_violation=breaks))
 
 
 def _operator_defects(node: Node, model: Model) -> Iterator[Defect]:
@@ -100,7 +132,9 @@ def _fits(node: Node, opset: int) -> bool:
     schema = schema_for(node.op, node.domain, opset)
     if schema is None or schema.onnx.deprecated:
         return False
-    return not schema.judge(node, [UNTYPED] * len(node.inputs)).problems
+    problems = schema.judge(node, [UNTYPED] * len(node.inputs)).problems
+    # In a function's text, an attribute may be a reference that only a call resolves.
+    return all(problem.code == "attribute-type" for problem in problems)
 
 
 def ir_version_for(opsets: dict[str, int]) -> int:

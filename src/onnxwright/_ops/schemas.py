@@ -127,6 +127,8 @@ def attribute_type(content: Any) -> str:
     if simple := _ATTRIBUTE_TYPES.get(type(content)):
         return simple
     if isinstance(content, AttributeProto):
+        if content.ref_attr_name:
+            return "a reference to a function's attribute"
         return str(AttributeProto.AttributeType.Name(content.type))
     return attribute_type(content[0]) + "S" if content else "INTS"
 

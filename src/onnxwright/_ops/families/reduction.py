@@ -27,6 +27,12 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
+def _keeps_axes(site: Site) -> bool:
+    """onnxruntime reads any value but 1 as false."""
+    site.choice("noop_with_empty_axes", 0, 1, enforced=False)
+    return bool(site.choice("keepdims", 1, 0, enforced=False))
+
+
 def _reduced_axes(site: Site, rank: int) -> list[int]:
     axes = site.axes(site.ints("axes") or (), rank, repeats=True)
     return axes or ([] if site.attr("noop_with_empty_axes") else list(range(rank)))
@@ -34,7 +40,7 @@ def _reduced_axes(site: Site, rank: int) -> list[int]:
 
 @infers(*REDUCTIONS)
 def reduce(site: Site) -> Fact:
-    source, keep = site.facts[0], site.attr("keepdims", 1)
+    source, keep = site.facts[0], _keeps_axes(site)
     if source.shape is None and not (
         keep or site.parameter("axes") or site.attr("noop_with_empty_axes")
     ):
@@ -67,7 +73,7 @@ def reduce_kernel(site: Site) -> Kernel:
 def arg_extreme(site: Site) -> Fact:
     shape = site.shape(least=1)
     axis = site.axis(site.attr("axis", 0), len(shape))
-    kept = (1,) if site.attr("keepdims", 1) else ()
+    kept = (1,) if _keeps_axes(site) else ()
     return Fact(dtypes.INT64, (*shape[:axis], *kept, *shape[axis + 1 :]))
 
 

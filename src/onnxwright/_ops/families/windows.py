@@ -11,6 +11,8 @@ from onnxwright._ops.site import Site, Undetermined
 
 def per_axis(site: Site, name: str, count: int, default: int) -> tuple[int, ...]:
     """An attribute with `count` entries, none of them below its default."""
+    if site.attr(name) == () and count:
+        site.unsupported(f"Attribute {name} is empty, but needs {count} entries.")
     given: tuple[int, ...] = site.attr(name) or (default,) * count
     if len(given) != count:
         site.fail(
