@@ -318,13 +318,15 @@ def main() -> int:
     given = parser.parse_args()
     check_errors(onnx.ModelProto())  # Imports happen once, not in each child.
     tests = measure(list(operator_tests()), given.per_test, given.seed) if given.per_test else []
-    report("Operator tests", tests, given.verbose)
+    if tests:
+        report("Operator tests", tests, given.verbose)
     models = [
         outcome
         for path in given.models
         for outcome in measure([stored_model(path)], given.per_model, given.seed)
     ]
-    report("Given models", models, given.verbose)
+    if models:
+        report("Given models", models, given.verbose)
     report("All", tests + models, False)
     counts = tally(tests + models)
     return int(counts["crashes"] > 0 or counts["broken, check"] < BAR * counts["broken"])
