@@ -163,6 +163,8 @@ def test_arithmetic_on_sizes(rng):
         "r = Sub(m, two) p = Concat <axis = 0> (two, r) y, z = Split <axis = 1> (x, p)",
         "a, b = Split <num_outputs = 2> (s) t = Concat <axis = 0> (b, a) y = Tile(x, t)",
         "t = Slice(s, open, far, first, open) y = Expand(x, t)",
+        "y = Slice(x, second, open, first, m)",
+        "back = Neg(m) y = Slice(x, open, far, first, back)",
         "t = Transpose(x) y = Add(x, t)",
         "t = Transpose(x) y = MatMul(x, t)",
         "t = Size(x) u = Unsqueeze(t, first) y = ConstantOfShape(u)",

@@ -86,9 +86,12 @@ def slice_(site: Site) -> Fact:
     if len(known) < len(axes):
         return site.like([UNKNOWN] * len(shape))
     for axis, start, end, step in zip(site.axes(known, len(shape)), starts, ends, steps):
-        shape[axis] = (
-            cut(shape[axis], start, end, step).length if isinstance(step, int) else UNKNOWN
-        )
+        if isinstance(step, int):
+            shape[axis] = cut(shape[axis], start, end, step).length
+        elif sign := (lower(step) >= 0) - (upper(step) <= 0):
+            shape[axis] = ceil_divide(cut(shape[axis], start, end, sign).length, sign * step)
+        else:
+            shape[axis] = UNKNOWN
     return site.like(shape)
 
 
