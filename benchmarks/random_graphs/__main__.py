@@ -1,13 +1,43 @@
 """Optimize random graphs with verification off, and compare both sides on onnxruntime."""
 
 import argparse
+import itertools
+import multiprocessing
 import sys
 from collections import Counter
 
 import onnx
 
 import onnxwright
-from random_graphs.trial import trial
+from random_graphs.trial import Result, trial
+
+
+def work(first, pipe):
+    for seed in itertools.count(first):
+        result = trial(seed, on_optimize=lambda: pipe.send(None))
+        pipe.send(result if result.detail else result._replace(models=()))
+
+
+def results(seed):
+    """Each seed's result. onnxruntime dies on a few of the graphs, so a child runs them."""
+    context = multiprocessing.get_context("fork")
+    while True:
+        ours, theirs = context.Pipe(duplex=False)
+        context.Process(target=work, args=(seed, theirs), daemon=True).start()
+        theirs.close()
+        original_ran = False
+        try:
+            while True:
+                original_ran = (result := ours.recv()) is None
+                if result is not None:
+                    yield seed, result
+                    seed += 1
+        except EOFError:
+            yield (
+                seed,
+                Result("crash", "the process died") if original_ran else Result("unrunnable"),
+            )
+            seed += 1
 
 
 def main():
@@ -16,9 +46,8 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--show", action="store_true", help="print both models of each failure")
     args = parser.parse_args()
-    fired, outcomes, seed = Counter(), Counter(), args.first
-    while outcomes.total() - outcomes["unrunnable"] < args.count:
-        result = trial(seed)
+    fired, outcomes = Counter(), Counter()
+    for seed, result in results(args.first):
         outcomes[result.outcome] += 1
         fired.update(result.rules)
         if result.outcome in ("mismatch", "crash"):
@@ -27,10 +56,11 @@ def main():
             )
             for model in result.models if args.show else ():
                 print(onnx.printer.to_text(model))
-        seed += 1
+        if outcomes.total() - outcomes["unrunnable"] == args.count:
+            break
     rarest = sorted((fired[name], name) for name in onnxwright.rules())
     print("Fired least:", ", ".join(f"{name} {count}" for count, name in rarest[:12]))
-    print(f"Seeds {args.first} to {seed - 1}: {dict(outcomes)}")
+    print(f"Seeds {args.first} to {seed}: {dict(outcomes)}")
     return int(outcomes["mismatch"] + outcomes["crash"] > 0)
 
 

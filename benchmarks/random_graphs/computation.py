@@ -299,7 +299,7 @@ def recurrent(g, x):
 
 @pattern
 def branches(g, x):
-    need(g.depth < 2)
+    need(g.depth < 2 and g.opset >= 11)
     axis = g.axis(x) % x.rank
     on_size = g.Equal(size(g, x, axis), [1])
     if g.chance(0.2):

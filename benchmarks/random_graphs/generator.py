@@ -83,7 +83,8 @@ class Generator(random.Random):
     @staticmethod
     def _is_small(value):
         sizes = [dim if isinstance(dim, int) else 4 for dim in value.shape or ()]
-        return len(sizes) <= 6 and np.prod(sizes) <= 1 << 13
+        ranked = value.shape is not None or not value.dtype
+        return ranked and len(sizes) <= 6 and np.prod(sizes) <= 1 << 13
 
     def weight(self, like, *shape, low=-1.5, high=1.5):
         need(all(isinstance(dim, int) for dim in shape))

@@ -12,6 +12,10 @@ import onnx
 import onnxruntime
 
 import onnxwright
+from onnxwright._ir import Payloads
+from onnxwright._ir.from_proto import model_from_proto
+from onnxwright._ops import Inference
+from onnxwright._rules.padding import amounts
 from random_graphs import computation, movement
 from random_graphs.generator import Generator
 
@@ -57,6 +61,8 @@ def input_sets(model, random):
 
 def error(wanted, got):
     """The largest difference over the largest magnitude, which counts as at least 1."""
+    if wanted.size == got.size == 0:
+        return 0
     if (wanted.shape, wanted.dtype) != (got.shape, got.dtype):
         return np.inf
     if wanted.dtype.kind != "f":
@@ -116,7 +122,43 @@ def breaks_declaration(declared, feeds, model, array):
     return array.size and any(claim not in (None, size) for claim, size in zip(claims, array.shape))
 
 
-def trial(seed):
+def is_outside_promise(model, feeds):
+    """Whether, at these sizes, the original does what the docs list as not kept."""
+    fixed = copy.copy(model)
+    for value in fixed.graph.input:
+        for dim, size in zip(value.type.tensor_type.shape.dim, feeds[value.name].shape):
+            dim.dim_value = size
+    inference = Inference(model_from_proto(fixed, Payloads())).run()
+    for node in inference.model.graph.all_nodes():
+        if (
+            node.op == "Reshape"
+            and node.inputs[1].producer
+            and 0 in (node.inputs[1].fact.items or ())
+        ):
+            return True
+        # onnxruntime leaves such a result uninitialized.
+        if node.op == "Pad" and (shape := node.inputs[0].fact.static_shape):
+            cropped = np.minimum(amounts(node), 0).reshape(2, -1).sum(0)
+            if (shape + cropped <= 0).any():
+                return True
+    return any(fault.code == "window-size" for fault in inference.root.faults)
+
+
+def compare(model, result, runner, feeds, wanted, random):
+    """The outcome for one input set. A mismatch raises."""
+    half = model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+    outcome, shapes = "same", {name: array.shape for name, array in feeds.items()}
+    for index, (want, got) in enumerate(zip(wanted, runner.run(None, feeds), strict=True)):
+        if (apart := error(want, got)) > (1e-2 if half else 1e-4):
+            if not is_rounding(model, feeds, index, want, apart, random):
+                raise ValueError(f"output {index} is off by {apart:.2g} at {shapes}")
+            outcome = "ill-conditioned"
+        if breaks_declaration(result.graph.output[index], feeds, model, got):
+            raise ValueError(f"output {index} is {got.shape} at {shapes}")
+    return outcome
+
+
+def trial(seed, on_optimize=lambda: None):
     model, random = Generator(seed).build(), np.random.default_rng(seed)
     try:
         onnx.checker.check_model(model, full_check=True)
@@ -129,26 +171,23 @@ def trial(seed):
     ]
     if not runs:
         return Result("unrunnable")
+    on_optimize()
     try:
         result = onnxwright.optimize(model, verify=False)
     except Exception:
         return Result("crash", traceback.format_exc(limit=-3), models=(model,))
     found = Result("same", "", tuple(result.rules), (model, result.model))
-    half = model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
     try:
         onnx.checker.check_model(result.model, full_check=True)
         after = session(result.model)
         for feeds, wanted in runs:
-            for index, (want, got) in enumerate(zip(wanted, after.run(None, feeds), strict=True)):
-                shapes = {name: array.shape for name, array in feeds.items()}
-                if (apart := error(want, got)) > (1e-2 if half else 1e-4):
-                    assert is_rounding(model, feeds, index, want, apart, random), (
-                        f"output {index} is off by {apart:.2g} at {shapes}"
-                    )
-                    found = found._replace(outcome="ill-conditioned")
-                assert not breaks_declaration(
-                    result.model.graph.output[index], feeds, model, got
-                ), f"output {index} is {got.shape} at {shapes}"
+            try:
+                outcome = compare(model, result.model, after, feeds, wanted, random)
+            except Exception:
+                if not is_outside_promise(model, feeds):
+                    raise
+                outcome = "outside the promise"
+            found = found if outcome == "same" else found._replace(outcome=outcome)
     except Exception as failure:
         return found._replace(outcome="mismatch", detail=str(failure)[:300])
     return found

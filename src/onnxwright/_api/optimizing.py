@@ -181,13 +181,17 @@ class _Job:
 def _declared_outputs(inference: Inference) -> list[ValueInfoProto]:
     """The exact outputs, written over only those dimension names that the inputs declare."""
     graph, outputs = inference.model.graph, inferred_outputs(inference)
+    # Before opset 22, onnx's checker counts a last pooling window that no runtime computes.
+    if any(node.attributes.get("ceil_mode") and node.opset < 22 for node in graph.all_nodes()):
+        pairs = zip(graph.declared_outputs, outputs)
+        outputs = [old if old.type.tensor_type.HasField("shape") else new for old, new in pairs]
     slots = (s for v in graph.inputs if v.declared for s in v.declared.type.tensor_type.shape.dim)
     invented = inference.named.keys() - {slot.dim_param for slot in slots}
     for exact, declared, value in zip(outputs, graph.declared_outputs, graph.outputs):
         old = declared.type.tensor_type.shape.dim
         shape = inference.root.current(value).shape or ()
         for axis, (slot, dim) in enumerate(zip(exact.type.tensor_type.shape.dim, shape)):
-            if any(each.name in invented for each in symbols(dim)):
+            if exact is not declared and any(each.name in invented for each in symbols(dim)):
                 slot.ClearField("value")
                 if len(old) == len(shape):
                     slot.CopyFrom(old[axis])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from onnxwright._dims import nonzero
 from onnxwright._ir import Node, Value
 from onnxwright._ops.parameters import constant_ints, constant_number
 from onnxwright._rewrite import Builder, RuleSet
@@ -62,7 +63,8 @@ def fold_pad(node: Node, op: Builder) -> Value | None:
     if node.op != "Conv":
         plain = not attributes.get("ceil_mode") and set(attributes.get("dilations", [1])) == {1}
         inside = all(amount < size for amount, size in zip(total, attributes["kernel_shape"] * 2))
-        if not plain or not inside or len(node.outputs) > 1:
+        filled = all(map(nonzero, pad.inputs[0].shape[1:] if pad.inputs[0].shape else [0]))
+        if not plain or not inside or not filled or len(node.outputs) > 1:
             return None
     if node.op == "AveragePool":
         if any(own) and not attributes.get("count_include_pad"):

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 
 from onnxwright._dims import Dim, product
 from onnxwright._ir import Node, Tensor, Value
-from onnxwright._ops.families.reshaping import permutation
 from onnxwright._rewrite import Builder, Patch, RuleSet, Stage
 from onnxwright._rules.layer import Layer
 from onnxwright._rules.matching import VIEWS, sole_reader
 from onnxwright._rules.parts import as_element, as_part, split
-from onnxwright._rules.transposes import inverse, transposed
 from onnxwright._rules.views import view
 
 rule = RULES = RuleSet()
@@ -133,21 +129,3 @@ def view_before_split(node: Node, op: Builder) -> Patch:
             pieces = split(op, whole, new_axis, lengths) if whole else None
             return pieces and op.if_smaller(dict(zip(results, pieces)))
     return None
-
-
-@rule("Split", stage=Stage.MERGE)
-def transpose_before_split(node: Node, op: Builder) -> Patch:
-    """The Transpose that most parts of a Split go through is done once, before it."""
-    axis = _split_axis(node)
-    readers = [reader for value in node.outputs if (reader := sole_reader(value, "Transpose"))]
-    if axis is None or len(readers) < len(node.outputs):
-        return None
-    order = Counter(permutation(reader) or () for reader in readers).most_common(1)[0][0]
-    back = inverse(order)
-    pieces = op.all_like(
-        node, transposed(op, node.inputs[0], order), *node.inputs[1:], axis=back[axis]
-    )
-    rest = [[back[axis] for axis in permutation(reader) or ()] for reader in readers]
-    return op.if_smaller(
-        {r.output: transposed(op, x, each) for r, x, each in zip(readers, pieces, rest)}
-    )

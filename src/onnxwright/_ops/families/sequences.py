@@ -103,6 +103,8 @@ def split_to_sequence(site: Site) -> Fact:
         return Fact(dtype, (*shape[:axis], *([length] if kept else []), *shape[axis + 1 :]))
 
     size, split = shape[axis], site.fact(1)
+    if site.has(1) and not split.rank and not site.attr("keepdims", 1):
+        return SequenceFact(Fact(dtype))  # onnxruntime may drop the axis, though ONNX keeps it.
     if site.has(1) and split.static_shape is None:
         return SequenceFact(part(UNKNOWN))
     if split.rank:
