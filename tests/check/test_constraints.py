@@ -34,6 +34,7 @@ HEADS = {"k": (1, 2, 5, 4)}
     [
         case([2, 3], "ReduceSum (x, a)", a=0),
         case([2, 3], "Reshape (x, s)", s=6),
+        case([2, 3], 'Cast <to = 11, round_mode = "other"> (x)', 24),
         case([2, 3], "CumSum (x, a)", a=[[0]]),
         case([2, 3], "Dropout (x, r)", r=1.5),
         case([2, 3], "Dropout (x, r)", r=np.float32([0.5])),
@@ -92,6 +93,7 @@ def test_what_onnxruntime_accepts_is_a_warning(text, opset, weights):
         case([1, 1, 4], "MaxPool <kernel_shape = [2], pads = [2, 2]> (x)"),
         case([1, 1, 4], 'Conv <auto_pad = "VALID", pads = [0, 0]> (x, w)', w=(1, 1, 1)),
         case([1, 1, 4], "ConvTranspose <output_shape = [9]> (x, w)", w=(1, 1, 1)),
+        case([2, 3], "Cast <to = 11, saturate = 0> (x)", 19),
         case([2, 2, 3], 'Einsum <equation = "...j->j"> (x)'),
         case([1, 3, 4], "GRU <hidden_size = 2, layout = 1> (x, w, r)", **GRU),
         case([1, 1, 2, 2], "Resize <antialias = 1> (x, , s)", s=DOUBLING),
@@ -101,3 +103,8 @@ def test_what_only_onnxruntime_refuses_is_a_warning(text, opset, weights):
     findings, runs = judged(text, opset, weights)
     assert [(f.code, f.severity) for f in findings] == [("runtime-refusal", "warning")]
     assert not runs
+
+
+def test_empty_constant_of_another_shape_is_not_joined():
+    model = graph("() => (float[?, ?] y) { y = Concat <axis = 1> (e, w) }", e=(0, 2), w=(3, 2))
+    assert [finding.code for finding in onnxwright.check(model).findings] == ["nonstandard"]

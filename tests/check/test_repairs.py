@@ -124,7 +124,8 @@ def test_nested_functions_keep_their_names_when_no_call_needs_the_originals():
 
 
 def test_bias_in_a_branch_in_a_function():
-    body = "f (x, w, b, c) => (y) { y = %s }" % branches("(float[2, 3] t) { t = Gemm (x, w%s) }")
+    choice = branches("(float[2, 3] t) { t = Gemm (x, w%s) }")
+    body = f"f (x, w, b, c) => (y) {{ y = {choice} }}"
     text, weights = BRANCHING + "{ y = local.f (x, w, b, c) }", {"w": (3, 3)}
     weights["b"] = np.zeros(7, np.float32)
     mended = repaired(with_functions(text, body % ", b", **weights), "bias-length")

@@ -32,7 +32,8 @@ def attention(site: Site) -> list[Fact]:
     site.quotient(
         heads, keys[1], "group-count", "Its {} query heads do not share {} key heads evenly."
     )
-    site.choice("qk_matmul_output_mode", 0, 1, 2, 3, enforced=False)
+    has_scores = len(site.node.outputs) > 3 and site.attr("qk_matmul_output_mode") != -1
+    site.choice("qk_matmul_output_mode", 0, 1, 2, 3, enforced=has_scores)
     for name in ("left_window_size", "right_window_size"):
         site.count(name, -1, least=-1)
     if site.attr("scale", 1) <= 0:

@@ -190,6 +190,9 @@ def element_type(site: Site, name: str, default: int | None = None) -> int:
 def cast(site: Site) -> Fact:
     source = site.facts[0]
     dtype = element_type(site, "to") if site.node.op == "Cast" else site.facts[1].dtype
+    site.choice("round_mode", "up", "down", "nearest", enforced=site.node.op == "Cast")
+    if site.node.op == "Cast" and not site.attr("saturate", 1) and dtypes.bits(dtype) > 8:
+        site.unsupported(f"It sets saturate=0 for {dtypes.name(dtype)}, which is no 8-bit float.")
     if dtype == source.dtype:
         return source
     result, alone = Fact(dtype, source.shape), Site(site.node, [source], site.scope, site.schema)

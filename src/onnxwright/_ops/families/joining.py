@@ -10,7 +10,7 @@ from onnxwright._dims import UNKNOWN, Dim, ceil_divide, differ
 from onnxwright._ir import Fact, Shape
 from onnxwright._ops.families.generators import sizes
 from onnxwright._ops.registry import ALL, FIRST, Kernel, evaluates, infers
-from onnxwright._ops.site import Site
+from onnxwright._ops.site import Site, Undetermined
 
 
 def joined(site: Site, facts: list[Fact], axis: int) -> Shape | None:
@@ -33,6 +33,8 @@ def joined(site: Site, facts: list[Fact], axis: int) -> Shape | None:
                 result[other] = site.same(result[other], dim, "dimension-mismatch", message)
             elif differ(dim, result[other]):
                 site.tolerate(message.format(result[other], dim))
+                if shape[axis] != 0:
+                    raise Undetermined("an empty input of another shape leaves a gap in it")
     total: Dim = sum(shape[axis] for shape in shapes) if len(shapes) == len(facts) else UNKNOWN
     result[axis] = total
     return tuple(result)

@@ -28,9 +28,10 @@ _NUMPY: dict[str, Callable[..., Any]] = {
 
 
 def _keeps_axes(site: Site) -> bool:
-    """onnxruntime reads any value but 1 as false."""
     site.choice("noop_with_empty_axes", 0, 1, enforced=False)
-    return bool(site.choice("keepdims", 1, 0, enforced=False))
+    if (keep := site.attr("keepdims", 1)) not in (0, 1):
+        site.tolerate(f"Attribute keepdims is {keep}, which is read as 0.")
+    return bool(keep == 1)
 
 
 def _reduced_axes(site: Site, rank: int) -> list[int]:
