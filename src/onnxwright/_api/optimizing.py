@@ -27,7 +27,6 @@ from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._ops import Inference
 from onnxwright._results import OptimizeResult, Signature, Verification
 from onnxwright._rules import PASSES, RULES, Simplification, simplify
-from onnxwright._rules.simplify import nonempty_dimensions
 from onnxwright._verify import GivenInputs, Verifier
 
 _MOST_BAD_RULES = 3
@@ -131,20 +130,21 @@ class _Job:
         on_disk: bool,
     ) -> None:
         inference = examination.inference
-        self.source, self._unused = examination.document, [examination.model]
+        self.source, self._unused = examination.document, [inference]
         self.staged, self.skip, self.progress, self.on_disk = staged, skip, progress, on_disk
-        self.nonempty, self.signature = nonempty_dimensions(inference), signature_of(inference)
+        self.signature = signature_of(inference)
         self.outputs = _declared_outputs(inference)
         self.notes: list[str] = []
 
     def run(self, limit: int | None = None) -> None:
         self.progress("Simplifying")
-        model = self._unused.pop() if self._unused else self.source.model()
+        inference = self._unused.pop() if self._unused else Examination(self.source).inference
+        model = inference.model
         if model.proto.training_info:
             self.notes = ["The model holds a training step that reads its graph, so that stays."]
             self.simplification = Simplification([], [], Counter())
         else:
-            self.simplification = simplify(model, self.nonempty, self.skip, limit=limit)
+            self.simplification = simplify(inference, self.skip, limit)
         model.graph.declared_outputs = self.outputs
         require_as_precise(self.signature, _signature_after(model))
         self.result = self.source.revised(model_to_proto(model))

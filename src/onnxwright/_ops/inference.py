@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx import FunctionProto
@@ -55,12 +55,9 @@ class Inference:
         self._fresh_count = 0
         self.root = Scope(self)
 
-    def run(self, nonempty: Iterable[str] = ()) -> Inference:
-        """`nonempty` names the input dimensions that may be taken to be at least 1."""
+    def run(self) -> Inference:
         graph = self.model.graph
         self.declared_inputs = {value: self._input_fact(value) for value in graph.inputs}
-        for name in nonempty:
-            self.root.knowledge.learn(Condition(self.named[name], 1, False))
         self.root.infer_graph(graph, list(self.declared_inputs.values()))
         return self
 

@@ -76,6 +76,9 @@ class Editor:
         """Infer a node again, now that more is known about its inputs."""
         self.stale.discard(node)
         before, scope = [value.fact for value in node.outputs], self.scopes[node.graph]
+        for subgraph in node.subgraphs:
+            for graph in reversed(list(subgraph.graphs())):
+                graph.sort()
         scope.infer(node)
         for value, old in zip(node.outputs, before):
             if precision(value.fact) > precision(old) or not (old.dtype or old.type_name):

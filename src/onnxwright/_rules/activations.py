@@ -155,6 +155,9 @@ def fuse_hard_sigmoid(node: Node, op: Builder) -> Patch:
         return None
     if node.op == "Clip":
         return op.if_smaller({node.output: _ramp(op, node, 1.0)})
+    producers = [x.producer for x in node.inputs if x.producer]
+    if not any(x.produced_by("Clip") for each in (node, *producers) for x in each.inputs):
+        return None
     *_, (clipped, factor) = _scaled(node.output)
     if factor != 1 and (ramp := _ramp(op, clipped.solely_from("Clip"), factor)):
         return ramp

@@ -65,7 +65,9 @@ def _fails_on_rank(scope: Scope, graph: Graph) -> bool:
 def _leads_to_failure(node: Node, branch: Graph, op: Builder) -> bool:
     """Infer what follows the If as though it took `branch`, and then put all facts back."""
     affected, later, trial = set(node.outputs), list[Node](), op.scope.branch()
-    for each in sorted(node.graph.nodes, key=lambda each: each.order):
+    for graph in reversed(list(node.graph.graphs())):
+        graph.sort()
+    for each in node.graph.nodes:
         if len(later) < _MOST_FOLLOWED and not affected.isdisjoint(each.dependencies()):
             later.append(each)
             affected.update(each.outputs)

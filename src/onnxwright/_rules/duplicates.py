@@ -39,22 +39,29 @@ def is_mergeable(node: Node, op: Builder) -> bool:
     return is_pure(node, op.editor.model)
 
 
-class _Computed(dict[tuple[Graph, Hashable], Node]):
-    pass
-
-
 @rule(ANY)
 def merge_duplicates(node: Node, op: Builder) -> Patch:
     """Two nodes that do the same to the same inputs are one."""
-    if not is_mergeable(node, op):
+    readers = None
+    for value in node.inputs:
+        if value.readers and (readers is None or len(value.readers) < len(readers)):
+            readers = value.readers
+    if readers is None or len(readers) == 1:
         return None
-    key, table = computation(node), op.state(_Computed)
-    inner: Node | None = node
-    while inner is not None:
-        twin = table.get((inner.graph, key))
-        if twin and twin is not node and twin in inner.graph.nodes and computation(twin) == key:
-            twin.order = min(twin.order, inner.order)
+    for twin in readers:
+        if twin.kind != node.kind or twin is node or {*twin.inputs} != {*node.inputs}:
+            continue
+        place = _place_in(twin.graph, node)
+        if place and computation(twin) == computation(node) and is_mergeable(node, op):
+            if place is node and node.order < twin.order:
+                return dict(zip(twin.outputs, node.outputs))
+            twin.order = min(twin.order, place.order)
             return twin.outputs
-        inner = inner.graph.owner
-    table[node.graph, key] = node
     return None
+
+
+def _place_in(graph: Graph, node: Node | None) -> Node | None:
+    """The node of `graph` that is `node` or holds it."""
+    while node is not None and node.graph is not graph:
+        node = node.graph.owner
+    return node

@@ -171,6 +171,6 @@ def move_transposes(node: Node, op: Builder) -> Patch:
                 best, most = dict(region), gain
         if best:
             return _permute(op, best, order)
-        if len(region) > 32:
+        if len(region) > 8:
             op.state(_Settled).update((each, order) for each in region)
     return None

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
-from onnxwright._dims import Dim, substitute, symbols
-from onnxwright._ir import Model
+from onnxwright._dims import UNKNOWN, Condition, Dim, substitute, symbols
+from onnxwright._ir import Node
 from onnxwright._ops import Inference
 from onnxwright._rewrite import Driver, Editor, Rule, Step
 from onnxwright._rewrite.finish import finish
@@ -77,7 +77,7 @@ class Simplification(NamedTuple):
     counts: Counter[str]
 
 
-def nonempty_dimensions(inference: Inference) -> list[str]:
+def _nonempty_dimensions(inference: Inference) -> list[str]:
     """The input dimensions that leave every output empty when they are 0."""
     shapes = [inference.root.current(value).shape for value in inference.model.graph.outputs]
     if inference.guessed or not shapes:
@@ -93,26 +93,38 @@ def nonempty_dimensions(inference: Inference) -> list[str]:
     ]
 
 
+def _leaves_elements_open(node: Node) -> bool:
+    symbolic = any(value.fact.items and not value.fact.tensor for value in node.inputs)
+    small = (value for value in node.outputs if symbolic and value.fact.static_shape is not None)
+    return any(UNKNOWN in (value.fact.items or [UNKNOWN]) for value in small)
+
+
 def simplify(
-    model: Model,
-    nonempty: Collection[str],
+    inference: Inference,
     skip: Collection[str] = (),
-    rules: Sequence[Rule] = RULES,
     limit: int | None = None,
 ) -> Simplification:
-    """`nonempty` names input dimensions that may be taken to be at least 1."""
+    """Rewrite the model of `inference`, whose facts this uses up."""
+    model, nonempty = inference.model, _nonempty_dimensions(inference)
     model.require_ir_version(4)
     inlined = 0 if "inline-functions" in skip else inline_functions(model)
-    inference = Inference(model, trust_declared=False).run(nonempty)
+    if inlined or inference.guessed:
+        inference = Inference(model, trust_declared=False).run()
+    for scope in set(inference.scopes().values()):
+        for name in nonempty:
+            scope.knowledge.learn(Condition(inference.named[name], 1, False))
     editor = Editor(inference, pooling="merge-weights" not in skip)
+    # What was learned after a node, or is now assumed, may settle what that node left open.
+    editor.stale.update(origin.node for origin in inference.origins.values())
     for graph in editor.scopes:
+        editor.stale.update(filter(_leaves_elements_open, graph.nodes))
         for value in graph.initializers:
             if not value.is_input and value.constant is not None:
                 if value.readers:
                     editor.intern(value)
                 else:
                     editor.release(value)
-    driver = Driver(editor, [rule for rule in rules if rule.name not in skip], limit)
+    driver = Driver(editor, [rule for rule in RULES if rule.name not in skip], limit)
     driver.run()
     finish(editor)
     counts = Counter(step.rule for step in driver.steps)
