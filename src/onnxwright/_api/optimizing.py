@@ -20,7 +20,7 @@ from onnxwright._check import Examination, mend
 from onnxwright._check.annotations import corrected
 from onnxwright._dims import symbols
 from onnxwright._errors import UsageError, VerificationError
-from onnxwright._io import Document, Source, StagedModel, materialize, read
+from onnxwright._io import Document, Source, StagedModel, byte_size, materialize, read
 from onnxwright._ir import Model
 from onnxwright._ir.calls import count_operators
 from onnxwright._ir.to_proto import model_to_proto
@@ -64,7 +64,7 @@ def optimize(
     bytes_before, before = original.size, count_operators(original.proto)
     examination, mended = mend(original, lambda f: f.is_error or f.code != "ir-version-new")
     refuse_errors(examination.findings())
-    destination = Path(tempfile.gettempdir(), "model.onnx") if output is None else Path(output)
+    destination = Path(tempfile.gettempdir(), "model.onnx") if output is None else output
     with StagedModel(destination, None if output is None else original) as staged:
         job = _Job(examination, staged, set(skip), progress, on_disk=verify or output is not None)
         judge = _Judge(original, examination.document, inputs, progress) if verify else None
@@ -78,7 +78,7 @@ def optimize(
             nodes_before=before.total(),
             nodes_after=after.total(),
             bytes_before=bytes_before,
-            bytes_after=staged.size if in_memory is None else in_memory.ByteSize(),
+            bytes_after=staged.size if in_memory is None else byte_size(in_memory),
             operators_before=dict(before.most_common()),
             operators_after=dict(after.most_common()),
             rules=dict(job.simplification.counts.most_common()),
@@ -108,12 +108,12 @@ class _Judge:
         self._fallback = None if repaired is original else (repaired, inputs, progress)
         self._notes: list[str] = []
 
-    def __call__(self, candidate: Path, *, locate: bool = True) -> Verification:
-        verification = self._verifier.judge(read(candidate), locate=locate)
+    def __call__(self, candidate: Path) -> Verification:
+        verification = self._verifier.judge(read(candidate), locate=False)
         if verification.status == "skipped" and self._fallback:
             self._verifier, self._fallback = Verifier(*self._fallback), None
             self._notes = ["The original cannot run, so the repaired model stood in for it."]
-            return self(candidate, locate=locate)
+            return self(candidate)
         return replace(verification, notes=self._notes + verification.notes)
 
 
@@ -161,8 +161,9 @@ class _Job:
             steps = self.simplification.steps
 
             def fails(limit: int) -> bool:
+                self.progress(f"Looking for the rule that changes the results (step {limit})")
                 self.run(limit)
-                return judge(self.staged.path, locate=False).status == "failed"
+                return judge(self.staged.path).status == "failed"
 
             first_bad = bisect.bisect_left(range(len(steps)), True, key=fails)
             if first_bad == 0:

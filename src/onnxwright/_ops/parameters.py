@@ -74,3 +74,7 @@ def constant_number(node: Node, name: str, default: float) -> float | None:
         return number
     tensor = value.constant
     return tensor.array().item() if tensor is not None and tensor.size == 1 else None
+
+
+def keeps_axes(reduction: Node) -> bool:
+    return bool(reduction.attributes.get("keepdims", 1) == 1)

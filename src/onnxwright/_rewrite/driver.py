@@ -28,7 +28,8 @@ class Driver:
     """`limit` stops after that many steps, so that a bad one can be found by bisection."""
 
     def __init__(self, editor: Editor, rules: Sequence[Rule], limit: int | None = None) -> None:
-        self.editor, self.rules, self.limit = editor, rules, limit
+        self.editor, self.limit = editor, limit
+        self.rules = [rule for rule in rules if not (editor.bitwise and rule.reassociates)]
         self.steps: list[Step] = []
         self.rejected: list[Step] = []
         """Patches whose facts contradicted what they were to replace. Each is a rule's bug."""

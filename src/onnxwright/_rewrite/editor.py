@@ -31,13 +31,17 @@ def node_bytes(node: Node) -> int:
 class Editor:
     """Constants belong to no graph while it works; `finish` gives each its place."""
 
-    def __init__(self, inference: Inference, *, pooling: bool = True) -> None:
+    def __init__(
+        self, inference: Inference, *, pooling: bool = True, bitwise: bool = False
+    ) -> None:
         self.model = inference.model
         self.scopes: dict[Graph, Scope] = {}
         self.names = Names.of_values(self.model.graph)
         self.node_names = Names.of_nodes(self.model.graph)
         self.pool = ConstantPool() if pooling else None
         self.pooled = 0
+        self.bitwise = bitwise
+        """Whether floating-point arithmetic has to keep its grouping and order."""
         self.states: dict[type, Any] = {}
         self.saved_bytes = 0
         self.queue: deque[Node] = deque()

@@ -37,15 +37,20 @@ class Rule(NamedTuple):
     kinds: tuple[str, ...]
     stage: Stage
     function: Callable[[Node, Builder], Patch]
+    reassociates: bool
+    """Whether it only regroups floating-point arithmetic, which changes the rounding."""
 
 
 class RuleSet(list[Rule]):
     """A list of rules, tried in order. Calling it makes a decorator that adds one."""
 
-    def __call__(self, *kinds: str, stage: Stage = Stage.TIDY) -> Callable[[Function], Function]:
+    def __call__(
+        self, *kinds: str, stage: Stage = Stage.TIDY, reassociates: bool = False
+    ) -> Callable[[Function], Function]:
         def add(function: Function) -> Function:
             summary = (function.__doc__ or "").partition("\n")[0]
-            self.append(Rule(function.__name__.replace("_", "-"), summary, kinds, stage, function))
+            name = function.__name__.replace("_", "-")
+            self.append(Rule(name, summary, kinds, stage, function, reassociates))
             return function
 
         return add

@@ -6,8 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+from onnxwright._dims import at_least, product
 from onnxwright._ir import Node, Value, dtypes
-from onnxwright._ops.parameters import constant_ints, constant_number
+from onnxwright._ops.parameters import constant_ints, constant_number, keeps_axes
 from onnxwright._rewrite import Builder, Patch, RuleSet, Stage
 from onnxwright._rules.matching import (
     FUSIBLE,
@@ -19,6 +20,8 @@ from onnxwright._rules.matching import (
 )
 
 rule = RULES = RuleSet()
+
+_MOST_TERMS = 1024
 
 
 def _polynomial(value: Value, x: Value, depth: int = 6) -> dict[int, float] | None:
@@ -55,8 +58,8 @@ def _gated(node: Node) -> Iterator[tuple[Value, Value, float]]:
         return
     outer, value = 1.0, node.output
     for _ in range(2):
-        product = value.produced_by("Mul")
-        for left, right in either_order(product) if product else ():
+        joining = value.produced_by("Mul")
+        for left, right in either_order(joining) if joining else ():
             for x, a in _scaled(left):
                 for gate, b in _scaled(right):
                     yield x, gate, outer * a * b
@@ -211,7 +214,7 @@ def _reduced_axis(value: Value, name: str, x: Value) -> int | None:
     """The one axis over which `value` reduces `x`, keeping its rank."""
     node = value.produced_by(name)
     axes = constant_ints(node, "axes") if node and node.inputs[0] is x else None
-    kept = node is not None and node.attributes.get("keepdims", 1)
+    kept = node is not None and keeps_axes(node)
     return axes[0] % x.rank if axes and len(axes) == 1 and kept and x.rank else None
 
 
@@ -229,20 +232,19 @@ def fuse_softmax(node: Node, op: Builder) -> Value | None:
     return op.Softmax(x, axis=axis)
 
 
-@rule("ReduceSum", "Sqrt", stage=Stage.RESTRUCTURE)
+@rule("ReduceSum", "Sqrt", stage=Stage.RESTRUCTURE, reassociates=True)
 def fuse_norm_reduction(node: Node, op: Builder) -> Value | None:
-    """A sum of squares or of magnitudes, or the root of the first, is one reduction."""
-    source = node.inputs[0]
-    if source.dtype != dtypes.FLOAT or len(source.readers) > 1:
+    """A sum of magnitudes is ReduceL1, and the root of a sum of squares is ReduceL2."""
+    total = node if node.op == "ReduceSum" else node.inputs[0].solely_from("ReduceSum")
+    if total is None or not (axes := constant_ints(total, "axes")):
         return None
-    if node.op == "Sqrt":
-        reduction, name = source.produced_by("ReduceSumSquare"), "ReduceL2"
-        x = reduction.inputs[0] if reduction else None
-    elif magnitude := source.produced_by("Abs"):
-        reduction, name, x = node, "ReduceL1", magnitude.inputs[0]
-    else:
-        reduction, name, x = node, "ReduceSumSquare", power_base(source, 2)
-    if reduction is None or x is None or not (axes := constant_ints(reduction, "axes")):
+    terms = total.inputs[0]
+    magnitude = terms.produced_by("Abs") if node is total else None
+    x = magnitude.inputs[0] if magnitude else None if node is total else power_base(terms, 2)
+    if x is None or x.dtype != dtypes.FLOAT or x.shape is None or len(terms.readers) > 1:
         return None
-    attributes = {"axes": axes, "keepdims": reduction.attributes.get("keepdims")}
-    return op.make(name, [x], attributes, after=reduction).output
+    # onnxruntime adds these up one by one, which is less exact than its ReduceSum.
+    if not at_least(_MOST_TERMS, product(x.shape[axis] for axis in axes)):
+        return None
+    attributes = {"axes": axes, "keepdims": total.attributes.get("keepdims")}
+    return op.make("ReduceL1" if magnitude else "ReduceL2", [x], attributes, after=total).output

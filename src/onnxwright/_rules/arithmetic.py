@@ -40,7 +40,7 @@ def _chained(outer: Node, *ops: str) -> tuple[Value, Array, Array] | None:
     return (first[0], first[1], second[1]) if fits else None
 
 
-@rule("Mul", "Div", stage=Stage.RESTRUCTURE)
+@rule("Mul", "Div", stage=Stage.RESTRUCTURE, reassociates=True)
 def merge_scalings(outer: Node, op: Builder) -> Value | None:
     """Two constant factors in a row are one, if all three are far from overflow and underflow."""
     found = _chained(outer, "Mul", "Div")
@@ -54,7 +54,7 @@ def merge_scalings(outer: Node, op: Builder) -> Value | None:
         return op.make("Mul", [x, op.constant(first * second, x.dtype)], {}, after=outer).output
 
 
-@rule("Add", "Sub", stage=Stage.RESTRUCTURE)
+@rule("Add", "Sub", stage=Stage.RESTRUCTURE, reassociates=True)
 def merge_shifts(outer: Node, op: Builder) -> Value | None:
     """Two constant terms in a row are one, unless one is a guard or a rounding trick."""
     found = _chained(outer, "Add", "Sub")
@@ -76,7 +76,7 @@ def merge_shifts(outer: Node, op: Builder) -> Value | None:
     return op.make("Add", [x, op.constant(total, x.dtype)], {}, after=outer).output
 
 
-@rule("MatMul", stage=Stage.MERGE)
+@rule("MatMul", stage=Stage.MERGE, reassociates=True)
 def merge_operand_scales(node: Node, op: Builder) -> Value | None:
     """Scalar factors on both operands of a product are one."""
     (left, a), (right, b) = (operand_and_scalar(x, "Mul") for x in node.inputs)
@@ -117,7 +117,7 @@ def absorb_negation(node: Node, op: Builder) -> Value | None:
     return None
 
 
-@rule("Mul", stage=Stage.RESTRUCTURE)
+@rule("Mul", stage=Stage.RESTRUCTURE, reassociates=True)
 def absorb_reciprocal(node: Node, op: Builder) -> Value | None:
     """Multiplying by a reciprocal is dividing."""
     for x, other in either_order(node) if node.output.dtype in dtypes.FLOATS else ():

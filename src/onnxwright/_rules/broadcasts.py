@@ -74,8 +74,10 @@ def drop_needless_expand(node: Node, op: Builder) -> Value | None:
 def postpone_expand(node: Node, op: Builder) -> Value | None:
     """Work on an expanded tensor and constants is done before the Expand, which may then go."""
     variable = [x for x in node.inputs if x.constant is None]
-    expand = variable[0].solely_from("Expand") if len(variable) == 1 else None
+    expand = variable[0].solely_from("Expand", "ConstantOfShape") if len(variable) == 1 else None
     if expand is None or any(x.constant and x.constant.size != 1 for x in node.inputs):
         return None
-    small = op.like(node, *(expand.inputs[0] if x is variable[0] else x for x in node.inputs))
-    return op.like(expand, small, expand.inputs[1])
+    if (source := _unexpanded(op, variable[0])) is None:
+        return None
+    small = op.like(node, *(source if x is variable[0] else x for x in node.inputs))
+    return op.make("Expand", [small, expand.inputs[-1]], {}, after=expand).output

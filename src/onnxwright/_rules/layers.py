@@ -54,7 +54,7 @@ def _affine_before(layer: Layer, value: Value) -> Affine | None:
     return affine if value.dtype != dtypes.FLOAT16 else None
 
 
-@rule("Conv", "ConvTranspose", "Gemm", "MatMul", stage=Stage.RESTRUCTURE)
+@rule("Conv", "ConvTranspose", "Gemm", "MatMul", stage=Stage.RESTRUCTURE, reassociates=True)
 def fold_into_layer_after(node: Node, op: Builder) -> Patch:
     """A per-channel scale folds into the next layer, and so does a shift if that does not pad."""
     layer = Layer.starting_at(node)
@@ -113,7 +113,7 @@ def _path_to_layer(value: Value, depth: int = 0) -> list[tuple[Node, Value]] | N
     return None
 
 
-@rule("Mul", "Div", stage=Stage.RESTRUCTURE)
+@rule("Mul", "Div", stage=Stage.RESTRUCTURE, reassociates=True)
 def move_scale_to_layer(node: Node, op: Builder) -> Patch:
     """A scalar factor moves back through views, Transposes and products to a layer that absorbs it."""
     x = variable_input(node)
@@ -187,7 +187,7 @@ def unflatten_product(node: Node, op: Builder) -> Value | None:
     return op.Add(product, layer.bias) if layer.bias else product
 
 
-@rule("Conv", stage=Stage.RESTRUCTURE)
+@rule("Conv", stage=Stage.RESTRUCTURE, reassociates=True)
 def merge_pointwise_conv(node: Node, op: Builder) -> Value | None:
     """A 1x1 convolution merges into the one before it, where that leaves fewer weights."""
     first = Layer.of(node.inputs[0].solely_from("Conv"))

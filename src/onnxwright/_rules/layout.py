@@ -31,7 +31,9 @@ def _is_free(value: Value) -> bool:
     return value.shape is not None and set(value.shape) <= {1}
 
 
-def _is_flexible(node: Node, rank: int) -> bool:
+def _is_flexible(node: Node, rank: int, bitwise: bool) -> bool:
+    if bitwise and node.op in REDUCTIONS:
+        return False
     if node.kind not in _ALL_OPERANDS and node.kind not in _FIRST_OPERAND:
         return False
     if node.output.rank != rank or not all(x.rank == rank or _is_free(x) for x in _operands(node)):
@@ -45,11 +47,11 @@ def _is_flexible(node: Node, rank: int) -> bool:
     return True
 
 
-def _regions(seed: Node, rank: int) -> Iterator[dict[Node, None]]:
+def _regions(seed: Node, rank: int, bitwise: bool) -> Iterator[dict[Node, None]]:
     """Ever larger connected sets of flexible nodes around `seed`."""
     queue, region = [seed], dict[Node, None]()
     for node in queue:
-        if node in region or node.graph is not seed.graph or not _is_flexible(node, rank):
+        if node in region or node.graph is not seed.graph or not _is_flexible(node, rank, bitwise):
             continue
         region[node] = None
         if len(region) <= 8 or len(region).bit_count() == 1:
@@ -166,7 +168,7 @@ def move_transposes(node: Node, op: Builder) -> Patch:
         if seed is None or seed.graph is not node.graph or (seed, order) in op.state(_Settled):
             continue
         best, most, region = None, 0, dict[Node, None]()
-        for region in _regions(seed, len(order)):
+        for region in _regions(seed, len(order), op.editor.bitwise):
             if (gain := _gain(region, order)) > most:
                 best, most = dict(region), gain
         if best:

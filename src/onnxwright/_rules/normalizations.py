@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._ops.families.normalization import is_training
-from onnxwright._ops.parameters import constant_ints
+from onnxwright._ops.parameters import constant_ints, keeps_axes
 from onnxwright._rewrite import Builder, RuleSet, Stage
 from onnxwright._rules.affine import (
     AFFINE,
@@ -42,7 +42,7 @@ class _Mean(NamedTuple):
 
 def _trailing_mean(value: Value | None) -> _Mean | None:
     node = value.produced_by("ReduceMean") if value else None
-    if node is None or not node.attributes.get("keepdims", 1) or not (rank := node.inputs[0].rank):
+    if node is None or not keeps_axes(node) or not (rank := node.inputs[0].rank):
         return None
     axes = sorted(axis % rank for axis in constant_ints(node, "axes") or ())
     return _Mean(node.inputs[0], -len(axes)) if axes and axes == [*range(axes[0], rank)] else None
@@ -177,7 +177,7 @@ def fold_into_normalization(node: Node, op: Builder) -> Value | None:
     return op.like(norm, norm.inputs[0], scale, bias, *norm.inputs[3:])
 
 
-@rule("Add", "Sub", stage=Stage.MERGE)
+@rule("Add", "Sub", stage=Stage.MERGE, reassociates=True)
 def fuse_channel_affine(node: Node, op: Builder) -> Value | None:
     """A per-channel scale and shift of a feature map are one BatchNormalization."""
     x = variable_input(node)

@@ -113,7 +113,9 @@ def simplify(
     for scope in set(inference.scopes().values()):
         for name in nonempty:
             scope.knowledge.learn(Condition(inference.named[name], 1, False))
-    editor = Editor(inference, pooling="merge-weights" not in skip)
+    # Quantizing turns a difference in the last bit into one of a whole step.
+    quantizes = any(node.op.endswith("QuantizeLinear") for node in model.graph.all_nodes())
+    editor = Editor(inference, pooling="merge-weights" not in skip, bitwise=quantizes)
     # What was learned after a node, or is now assumed, may settle what that node left open.
     editor.stale.update(origin.node for origin in inference.origins.values())
     for graph in editor.scopes:

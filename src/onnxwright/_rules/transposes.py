@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._ops.families.reshaping import permutation
-from onnxwright._ops.parameters import REDUCTIONS, constant_ints
+from onnxwright._ops.parameters import REDUCTIONS, constant_ints, keeps_axes
 from onnxwright._rewrite import Builder, RuleSet
 
 rule = RULES = RuleSet()
@@ -56,7 +56,7 @@ def fold_transpose_into_gemm(node: Node, op: Builder) -> Value | None:
     return None if inputs == node.inputs else op.make("Gemm", inputs, attributes, after=node).output
 
 
-@rule(*REDUCTIONS, "ArgMax", "ArgMin")
+@rule(*REDUCTIONS, "ArgMax", "ArgMin", reassociates=True)
 def fold_transpose_into_reduction(node: Node, op: Builder) -> Value | None:
     """A Transpose that only moves the axes that are then reduced is not needed."""
     transpose = node.inputs[0].solely_from("Transpose")
@@ -66,7 +66,7 @@ def fold_transpose_into_reduction(node: Node, op: Builder) -> Value | None:
         return None
     reduced = [order[axis] for axis in axes]
     kept = [axis for axis in order if axis not in reduced]
-    if kept != sorted(kept) or node.attributes.get("keepdims", 1):
+    if kept != sorted(kept) or keeps_axes(node):
         return None
     changes = {"axis": reduced[0]} if single else {"axes": sorted(reduced)}
     return op.like(node, transpose.inputs[0], **changes)

@@ -8,7 +8,7 @@ from onnxwright._dims import nonzero, product
 from onnxwright._ir import Node, Shape, Tensor, Value
 from onnxwright._ops.families.elementwise import UNARY
 from onnxwright._ops.families.reshaping import permutation
-from onnxwright._ops.parameters import REDUCTIONS
+from onnxwright._ops.parameters import REDUCTIONS, keeps_axes
 from onnxwright._rewrite import Builder, Patch, RuleSet, Stage
 from onnxwright._rules.matching import VIEWS
 from onnxwright._rules.parts import as_part
@@ -190,7 +190,7 @@ def fold_view_into_reduction(node: Node, op: Builder) -> Value | None:
     reduction = node.inputs[0].solely_from(*REDUCTIONS, "ArgMax", "ArgMin")
     if reduction is None or node.output.shape is None:
         return None
-    result = op.like(reduction, keepdims=int(not reduction.attributes.get("keepdims", 1)))
+    result = op.like(reduction, keepdims=int(not keeps_axes(reduction)))
     return result if result.shape == node.output.shape else None
 
 

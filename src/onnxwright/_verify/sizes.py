@@ -72,6 +72,11 @@ class SizeSearch:
                     self.roles.setdefault(only.name, _role(value, axis, only.name))
         for name in inference.named:
             self.roles.setdefault(name, _Role.LENGTH)
+        for value in inference.model.graph.outputs:  # An output that extends an input is a cache.
+            if (joined := value.produced_by("Concat")) and (cache := joined.inputs[0]).is_input:
+                length = (cache.shape or ())[joined.attributes["axis"] :][:1]
+                if (cache.rank or 0) > 2 and length and (only := as_symbol(length[0])):
+                    self.roles[only.name] = _Role.CACHE
         self.weights = dict.fromkeys(inference.preferences, 1)
         for scope in reversed(inference.scopes().values()):
             weight = _REQUIRED if scope is inference.root else 2
@@ -112,7 +117,8 @@ class SizeSearch:
         masks, others = list[Value](), list[Value]()
         for value in self.inference.model.required_inputs:
             if "encoder" not in value.name:
-                (masks if "mask" in value.name else others).append(value)
+                follows_tokens = others and value.rank == 2 and value.dtype not in dtypes.FLOATS
+                (masks if "mask" in value.name or follows_tokens else others).append(value)
         past = next((sizes[n] for n, role in self.roles.items() if role is _Role.CACHE), None)
         tokens = next((v.shape[1] for v in others if v.shape and len(v.shape) in (2, 3)), None)
         if past is None or tokens is None or (new := evaluate(tokens, sizes)) is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from onnxwright._dims import from_inputs
 from onnxwright._io import Document
 from onnxwright._ir import Model, Value, dtypes
 from onnxwright._results import Divergence, Verification
@@ -41,6 +42,11 @@ class Verifier:
         self.reference, self.progress = Reference(document, inputs), progress
         used = {value.dtype for graph in self.reference.graph.graphs() for value in graph.values()}
         self.tolerance = next((t for dtype, t in _TOLERANCES.items() if dtype in used), 1e-4)
+        self._sized_by_data = {
+            value.name
+            for value in self.reference.graph.values()
+            if not all(map(from_inputs, value.shape or ()))
+        }
         # Without floats there is no rounding to tip a tie.
         self.tie_share = _TIE_SHARE if used & _TOLERANCES.keys() else 0.0
 
@@ -121,7 +127,9 @@ class Verifier:
                 if apart.error > limit * (1 if apart.discrete else _FAINT):
                     noisy = noisy or self.reference.nudged_results(trials, watch)
                     noise = _distance(wanted, noisy[index].get(name, wanted)).error
-                    if apart.error > max(limit, _NOISE_FACTOR * noise):
+                    # Where rounding changes everything, it may also change a data-dependent size.
+                    chaotic = noise > _MOST_NOISE and name in self._sized_by_data
+                    if apart.error > max(limit, _NOISE_FACTOR * noise) and not chaotic:
                         raise _Mismatch(f"'{name}' differs: {apart.detail}.", trial)
                     if apart.error > _MOST_NOISE:
                         self.notes.append(f"Rounding alone changes '{name}' on {trial.shapes}.")
