@@ -216,14 +216,15 @@ def activation(g, x):
     for _ in range(g.randint(1, 3)):
         low, high = sorted(g.choices((-math.inf, -1.0, 0.0, 0.0, 1.0, 2.0, math.inf), k=2))
         need(low < high)
-        x = g.choice(
-            (
-                g.Relu,
-                lambda v: g.Max(v, g.number(v, 0, 1)),
-                lambda v: g.Min(g.number(v, 1), v),
-                lambda v: clip(g, v, low, high),
-            )
-        )(x)  # noqa: B023
+        match g.randrange(4):
+            case 0:
+                x = g.Relu(x)
+            case 1:
+                x = g.Max(x, g.number(x, 0, 1))
+            case 2:
+                x = g.Min(g.number(x, 1), x)
+            case _:
+                x = clip(g, x, low, high)
     return x
 
 

@@ -36,7 +36,7 @@ def need(condition):
 
 
 class Generator(random.Random):
-    """A pattern takes the generator and a value, and makes nodes with `g.Add(x, y)` and the like."""
+    """A pattern takes the generator and a value, and makes nodes as in `g.Add(x, y)`."""
 
     def __init__(self, seed):
         super().__init__(seed)

@@ -50,7 +50,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Import the functions on first use: `onnx` takes most of a second, and `--help` needs none."""
+        """Import the functions on first use, as `onnx` is slow to load and `--help` needs none."""
         if name in __all__:
             return getattr(import_module("onnxwright._api"), name)
         raise AttributeError(f"module 'onnxwright' has no attribute {name!r}")

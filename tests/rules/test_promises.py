@@ -123,7 +123,8 @@ def test_an_inner_name_does_not_capture_an_outer_value():
     model = graph(
         """(float[3] x, int64 n) => (y) {
             alias = Identity(x)
-            y = Loop(n, "", alias) <body = b (int64 i, bool go, float[3] x) => (bool on, float[3] z) {
+            y = Loop(n, "", alias) <body = b (int64 i, bool go, float[3] x)
+                    => (bool on, float[3] z) {
                 on = Identity(go)
                 z = Mul(x, alias)
             }>

@@ -25,9 +25,6 @@ class OpenFile:
         if hasattr(self, "_file"):
             self._file.close()
 
-    def fileno(self) -> int:
-        return self._file.fileno()
-
     def read(self, offset: int, length: int) -> bytes:
         buffer = bytearray(length)
         self.read_into(memoryview(buffer), offset)

@@ -8,9 +8,10 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from onnx import ModelProto, TensorProto
 
@@ -19,10 +20,11 @@ from onnxwright._io import text, wire
 from onnxwright._io.external import tensors_in
 from onnxwright._io.reader import Document
 from onnxwright._ir import Payloads, Span, Tensor
-from onnxwright._ir.tensor import CHUNK, LARGE
+from onnxwright._ir.tensor import LARGE
 
 PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
+_COPIED_AT_ONCE = 1 << 20
 
 
 def materialize(proto: ModelProto, payloads: Payloads) -> ModelProto:
@@ -198,26 +200,33 @@ def _flush(path: Path) -> None:
 
 
 def _write_pieces(path: Path, pieces: Iterable[wire.Piece]) -> None:
+    """Large pieces go to two threads, so that computing one overlaps with writing another."""
+    large: list[tuple[int, Span | Tensor]] = []
     with path.open("wb") as file:
         for piece in pieces:
-            if isinstance(piece, Span):
-                _copy(piece, file)
+            length = wire.length_of(piece)
+            if isinstance(piece, bytes):
+                file.write(piece)
+            elif length < 16 * _PAGE:
+                file.write(piece.read().data if isinstance(piece, Span) else piece.raw())
             else:
-                file.write(piece if isinstance(piece, bytes) else piece.raw())
+                large.append((file.seek(length, os.SEEK_CUR) - length, piece))
+    pool = ThreadPoolExecutor(2)
+    try:
+        for done in [pool.submit(_write_at, path, *each) for each in large]:
+            done.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _copy(span: Span, file: BinaryIO) -> None:
-    done = 0
-    if span.length >= 16 * _PAGE and hasattr(os, "copy_file_range"):
-        file.flush()
-        try:
-            while done < span.length:
-                left, start = span.length - done, span.offset + done
-                count = os.copy_file_range(span.file.fileno(), file.fileno(), left, start)
-                if not count:
-                    break
-                done += count
-        except OSError:
-            pass  # Not every file system can. A real fault shows again below.
-    for start in range(done, span.length, CHUNK):
-        file.write(span.read(start, CHUNK).data)
+def _write_at(path: Path, offset: int, piece: Span | Tensor) -> None:
+    with path.open("r+b") as file:
+        file.seek(offset)
+        if isinstance(piece, Tensor):
+            file.write(piece.raw())
+            return
+        buffer = memoryview(bytearray(min(piece.length, _COPIED_AT_ONCE)))
+        for start in range(0, piece.length, len(buffer)):
+            part = buffer[: piece.length - start]
+            piece.file.read_into(part, piece.offset + start)
+            file.write(part)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -23,8 +23,6 @@ _MOST_DEFERRED_STEPS = 48
 
 class Readable(Protocol):
     def read_into(self, buffer: memoryview, offset: int) -> None: ...
-
-    def fileno(self) -> int: ...
 
 
 class Span(NamedTuple):
@@ -214,10 +212,6 @@ def _contiguous(array: Array) -> Array:
         return np.ascontiguousarray(array)
     # Copying a transposed matrix in strips keeps the rows being read in the cache.
     result = np.empty(array.shape, array.dtype)
-    for start in range(0, array.shape[1], 32):
-        result[:, start : start + 32] = array[:, start : start + 32]
+    for start in range(0, array.shape[1], 16):
+        result[:, start : start + 16] = array[:, start : start + 16]
     return result
-
-
-def int64s(values: int | Sequence[int]) -> Tensor:
-    return Tensor.of(np.array(values, np.int64))

@@ -19,7 +19,7 @@ _RUNTIME_EXTRAS = frozenset(
     Affine Crop DynamicSlice GRUUnit GivenTensorFill ImageScaler LayerNormalization
     MemcpyFromHost MemcpyToHost MeanVarianceNormalization ParametricSoftplus Scale ScaledTanh
     ThresholdedRelu SimplifiedLayerNormalization
-    """.split()  # noqa: SIM905
+    """.split()
 )
 
 

@@ -36,7 +36,7 @@ def drop_neutral_operand(node: Node, op: Builder) -> Value | None:
 
 @rule("Where")
 def drop_decided_choice(node: Node, op: Builder) -> Value | None:
-    """A Where whose condition is the same everywhere, or whose alternatives are, chooses nothing."""
+    """A Where with a uniform condition or with equal alternatives chooses nothing."""
     condition, chosen, other = node.inputs
     outcome = True if chosen is other else _uniform(condition)
     x = chosen if outcome else other

@@ -44,12 +44,12 @@ def fold_constants(node: Node, op: Builder) -> Patch:
     if not _is_known(node) or node.op == "Constant" or _dequantizes(node):
         return None
     nodes = [node]
-    if node.op in ("Slice", "Gather") and (source := node.inputs[0]).tensor is not None:
-        # Parts of one weight pay for themselves only together.
-        if all(reader.op == node.op and _is_known(reader) for reader in source.readers):
-            parts = [reader.output.constant for reader in source.readers]
-            if sum(part.nbytes for part in parts if part) <= source.tensor.nbytes:
-                nodes = list(source.readers)
+    source = node.inputs[0] if node.op in ("Slice", "Gather") else ABSENT
+    # Parts of one weight pay for themselves only together.
+    if source.tensor and all(each.op == node.op and _is_known(each) for each in source.readers):
+        parts = [reader.output.constant for reader in source.readers]
+        if sum(part.nbytes for part in parts if part) <= source.tensor.nbytes:
+            nodes = list(source.readers)
     used = [value for each in nodes for value in each.outputs if value.readers]
     return {value: op.constant(value.constant) for value in used}
 
@@ -62,7 +62,7 @@ def _is_known(node: Node) -> bool:
 
 
 def _dequantizes(node: Node) -> bool:
-    """Whether the node widens a weight that is stored in 8 bits or fewer, or follows one that does."""
+    """Whether the node, or one that it follows, widens a weight of 8 bits or fewer."""
     for _ in range(8):
         source = node.inputs[0] if node.inputs else ABSENT
         if source.constant is None or source.constant.size <= 1:

@@ -33,7 +33,7 @@ def computation(node: Node) -> Hashable:
 
 
 def is_mergeable(node: Node, op: Builder) -> bool:
-    """Runtimes match each quantized layer with QuantizeLinear and DequantizeLinear nodes of its own."""
+    """Runtimes look for each quantized layer's own QuantizeLinear and DequantizeLinear."""
     if node.subgraphs or node.op in ("QuantizeLinear", "DequantizeLinear"):
         return False
     return is_pure(node, op.editor.model)

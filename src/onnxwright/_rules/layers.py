@@ -24,7 +24,7 @@ from onnxwright._rules.views import view
 rule = RULES = RuleSet()
 
 _MOST_FOLDED_SHIFT = 16
-"""A larger shift in front of a layer may be there to cancel something, which a bias does too late."""
+"""A larger shift in front of a layer may cancel something, which a bias would do too late."""
 
 
 @rule(*AFFINE)
@@ -115,7 +115,7 @@ def _path_to_layer(value: Value, depth: int = 0) -> list[tuple[Node, Value]] | N
 
 @rule("Mul", "Div", stage=Stage.RESTRUCTURE, reassociates=True)
 def move_scale_to_layer(node: Node, op: Builder) -> Patch:
-    """A scalar factor moves back through views, Transposes and products to a layer that absorbs it."""
+    """A scalar factor moves back through views and products to a layer that absorbs it."""
     x = variable_input(node)
     path = _path_to_layer(x) if x.dtype in (dtypes.FLOAT, dtypes.DOUBLE) else None
     affine = as_affine(node, -1) if path else None

@@ -156,7 +156,7 @@ class _Settled(set[tuple[Node, tuple[int, ...]]]):
 
 @rule("Transpose", stage=Stage.RESTRUCTURE)
 def move_transposes(node: Node, op: Builder) -> Patch:
-    """Elementwise operators, Concat, Split, Pad, Slice and reductions take the layout that saves Transposes."""
+    """Operators that work in any layout take the one that saves Transposes."""
     own = permutation(node)
     if not own:
         return None

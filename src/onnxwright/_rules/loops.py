@@ -25,7 +25,7 @@ def _surely_iterates(node: Node) -> bool:
 
 @rule("Loop", "Scan", stage=Stage.RESTRUCTURE)
 def hoist_from_loop(node: Node, op: Builder) -> Edit | None:
-    """What is the same in every iteration is computed once, unless it could fail where none runs."""
+    """What all iterations share is computed once, unless it could fail where none runs."""
     body: Graph = node.attributes["body"]
     if body not in op.editor.scopes or op.opset < 9:
         return None

@@ -21,12 +21,12 @@ UNARY = tuple(
     Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor
     Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu
     Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
-    """.split()  # noqa: SIM905
+    """.split()
 )
 ARITHMETIC = tuple(
     """
     Add Sub Mul Div Mod Pow Min Max Sum Mean BitShift BitwiseAnd BitwiseOr BitwiseXor
-    """.split()  # noqa: SIM905
+    """.split()
 )
 PREDICATES = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor")
 BROADCASTING = (*ARITHMETIC, *PREDICATES, "Where")
