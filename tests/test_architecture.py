@@ -8,9 +8,9 @@ LAYERS = [
     {"_dims"},
     {"_ir"},
     {"_io", "_ops"},
-    {"_rewrite"},
+    {"_rewrite", "_targets"},
     {"_rules"},
-    {"_check", "_verify"},
+    {"_check", "_lowering", "_verify"},
     {"_api"},
     {"_cli"},
 ]

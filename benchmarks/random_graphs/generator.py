@@ -75,8 +75,8 @@ class Generator(random.Random):
 
     def make(self, op, inputs, attributes, outputs=1):
         node = self.op.make(op, inputs, attributes, outputs)
-        valid, self.op.valid = self.op.valid, True
-        need(valid and all(self._is_small(value) for value in node.outputs))
+        faults, self.op.faults = self.op.faults, []
+        need(not faults and all(self._is_small(value) for value in node.outputs))
         self.values += [value for value in node.outputs if value.shape is not None]
         return node.outputs
 
@@ -158,7 +158,7 @@ class Generator(random.Random):
         for graph in node.subgraphs:
             graph.owner = node
         results = [node.add_output() for _ in range(outputs)]
-        need(self.editor.infer_quietly(node))
+        need(not self.editor.infer_quietly(node))
         self.op.nodes.append(node)
         return results
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
@@ -13,20 +12,22 @@ from onnx import ValueInfoProto
 
 from onnxwright._api.checking import refuse_errors, require_known
 from onnxwright._api.documents import Output, open_document, without_gc
+from onnxwright._api.pipeline import Transformation, goal_for, refusal
 from onnxwright._api.resizing import Dims, InputShapes
 from onnxwright._api.signatures import entry, inferred_outputs, require_as_precise, signature_of
 from onnxwright._api.verifying import silently
 from onnxwright._check import Examination, mend
 from onnxwright._check.annotations import corrected
 from onnxwright._dims import symbols
-from onnxwright._errors import UsageError, VerificationError
+from onnxwright._errors import ModelError, UsageError, VerificationError
 from onnxwright._io import Document, Source, StagedModel, byte_size, materialize, read
 from onnxwright._ir import Model
 from onnxwright._ir.calls import count_operators
 from onnxwright._ir.to_proto import model_to_proto
+from onnxwright._lowering import Goal
 from onnxwright._ops import Inference
 from onnxwright._results import OptimizeResult, Signature, Verification
-from onnxwright._rules import PASSES, RULES, Simplification, simplify
+from onnxwright._rules import PASSES, RULES
 from onnxwright._verify import GivenInputs, Verifier
 
 _MOST_BAD_RULES = 3
@@ -42,6 +43,7 @@ def optimize(
     model: Source,
     output: Output = None,
     *,
+    opset: int | None = None,
     verify: bool = True,
     strict: bool = False,
     inputs: GivenInputs | None = None,
@@ -64,9 +66,12 @@ def optimize(
     bytes_before, before = original.size, count_operators(original.proto)
     examination, mended = mend(original, lambda f: f.is_error or f.code != "ir-version-new")
     refuse_errors(examination.findings())
+    goal = goal_for(examination.model, opset, None)
     destination = Path(tempfile.gettempdir(), "model.onnx") if output is None else output
     with StagedModel(destination, None if output is None else original) as staged:
-        job = _Job(examination, staged, set(skip), progress, on_disk=verify or output is not None)
+        job = _Job(
+            examination, goal, staged, set(skip), progress, on_disk=verify or output is not None
+        )
         judge = _Judge(original, examination.document, inputs, progress) if verify else None
         job.run()
         verification = Verification(status="skipped", reason="Verification was turned off.")
@@ -81,10 +86,10 @@ def optimize(
             bytes_after=staged.size if in_memory is None else byte_size(in_memory),
             operators_before=dict(before.most_common()),
             operators_after=dict(after.most_common()),
-            rules=dict(job.simplification.counts.most_common()),
+            rules=dict(job.transformation.counts.most_common()),
             findings=mended,
             verification=verification,
-            notes=job.notes,
+            notes=job.notes + (goal.warnings if (goal := job.transformation.goal) else []),
         )
         if verification.status == "failed" or (strict and verification.status == "skipped"):
             message = f"Verification {verification.status}, so nothing was written."
@@ -123,6 +128,7 @@ class _Job:
     def __init__(
         self,
         examination: Examination,
+        goal: Goal | None,
         staged: StagedModel,
         skip: set[str],
         progress: Callable[[str], None],
@@ -132,6 +138,7 @@ class _Job:
         inference = examination.inference
         self.source, self._unused = examination.document, [inference]
         self.staged, self.skip, self.progress, self.on_disk = staged, skip, progress, on_disk
+        self.goal = goal
         self.signature = signature_of(inference)
         self.outputs = _declared_outputs(inference)
         self.notes: list[str] = []
@@ -140,11 +147,14 @@ class _Job:
         self.progress("Simplifying")
         inference = self._unused.pop() if self._unused else Examination(self.source).inference
         model = inference.model
+        goal = self.goal and replace(self.goal, warnings=[])
+        self.transformation = Transformation(goal, self.skip, limit)
+        if model.proto.training_info and goal:
+            raise ModelError("The model holds a training step, which cannot be converted.")
         if model.proto.training_info:
             self.notes = ["The model holds a training step that reads its graph, so that stays."]
-            self.simplification = Simplification([], [], Counter())
-        else:
-            self.simplification = simplify(inference, self.skip, limit)
+        elif (obstacles := self.transformation.apply(inference)) and goal:
+            raise refusal(obstacles, goal, lambda: Examination(self.source).inference)
         model.graph.declared_outputs = self.outputs
         require_as_precise(self.signature, _signature_after(model))
         self.result = self.source.revised(model_to_proto(model))
@@ -158,7 +168,7 @@ class _Job:
         for _ in range(_MOST_BAD_RULES):
             if verification.status != "failed":
                 break
-            steps = self.simplification.steps
+            steps = self.transformation.steps
 
             def fails(limit: int) -> bool:
                 self.progress(f"Looking for the rule that changes the results (step {limit})")

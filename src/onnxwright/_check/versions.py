@@ -161,6 +161,11 @@ def _needs(model: Model) -> Iterator[tuple[int, str]]:
             yield since[-1], f"the type {dtypes.name(dtype)}"
 
 
+def fitting_ir_version(model: Model) -> int:
+    """The IR version of the model's opsets, or a later one if its contents need that."""
+    return max(4, max(_needs(model))[0], ir_version_for(model.graph.opsets))
+
+
 def ir_version_defects(model: Model) -> Iterator[Defect]:
     needed, feature = max(_needs(model))
     fitting, actual = max(needed, ir_version_for(model.graph.opsets)), model.ir_version

@@ -15,6 +15,7 @@ from onnxwright._cli.options import (
     Inputs,
     InputShape,
     Json,
+    Opset,
     Out,
     StrictVerification,
     resizing,
@@ -67,6 +68,7 @@ def _json_on_refusal(json: bool) -> Iterator[None]:
 def optimize(
     source: In,
     output: Out,
+    opset: Opset = None,
     verify: Annotated[bool, Option(help="Compare both models on onnxruntime.")] = True,
     strict: StrictVerification = False,
     inputs: Inputs = None,
@@ -82,6 +84,7 @@ def optimize(
         result = onnxwright.optimize(
             source,
             output,
+            opset=opset,
             verify=verify,
             strict=strict,
             inputs=inputs or None,

@@ -13,6 +13,7 @@ In = Annotated[Path, Argument(metavar="IN", help="An .onnx or .onnxtxt file.", s
 Out = Annotated[
     Path, Argument(metavar="OUT", help="Where to write. It may be IN.", show_default=False)
 ]
+Opset = Annotated[int | None, Option(metavar="N", help="Convert to this opset, from 11 on.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Inputs = Annotated[
     list[Path] | None,

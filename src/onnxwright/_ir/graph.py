@@ -79,6 +79,7 @@ class Node:
         "proto",
         "subgraphs",
         "verbatim",
+        "version",
     )
 
     def __init__(
@@ -98,6 +99,8 @@ class Node:
         self.order = 0
         self.proto: NodeProto | None = None
         self.verbatim = False
+        self.version = 0
+        """The opset in which it is written, while that is not its graph's."""
 
     def input(self, index: int) -> Value | None:
         """An optional input."""
@@ -111,7 +114,7 @@ class Node:
 
     @property
     def opset(self) -> int:
-        return self.graph.opsets.get(self.domain, 0)
+        return self.version or self.graph.opsets.get(self.domain, 0)
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxwright._ir import Fact, Node, Tensor, Value, dtypes
 from onnxwright._ir.graph import ABSENT
-from onnxwright._ops import Scope
+from onnxwright._ops import Fault, Scope
 from onnxwright._ops.parameters import input_position
 
 if TYPE_CHECKING:
@@ -31,13 +31,10 @@ class Builder:
         self.editor, self.graph, self.order = editor, node.graph, node.order
         self.nodes: list[Node] = []
         self.constants: list[Value] = []
-        self.valid = True
+        self.opset = self.graph.opsets.get("", 0)
+        self.faults: list[Fault] = []
         self.allowance = 0
         """Bytes by which this patch may leave the file larger than the original."""
-
-    @property
-    def opset(self) -> int:
-        return self.graph.opsets.get("", 0)
 
     @property
     def scope(self) -> Scope:
@@ -97,7 +94,9 @@ class Builder:
             node.name, node.proto = after.name, after.proto
         for _ in range(outputs):
             node.add_output()
-        self.valid &= self.editor.infer_quietly(node)
+        if not node.domain and self.opset != self.graph.opsets.get(""):
+            node.version = self.opset
+        self.faults += self.editor.infer_quietly(node)
         self.nodes.append(node)
         return node
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxwright._dims import differ
@@ -25,18 +25,25 @@ class Step(NamedTuple):
 
 
 class Driver:
-    """`limit` stops after that many steps, so that a bad one can be found by bisection."""
+    """`limit` stops after that many steps, so that a bad one can be found by bisection.
 
-    def __init__(self, editor: Editor, rules: Sequence[Rule], limit: int | None = None) -> None:
-        self.editor, self.limit = editor, limit
+    A patch is dropped unless `admits` holds for each of its nodes.
+    """
+
+    def __init__(
+        self,
+        editor: Editor,
+        rules: Sequence[Rule],
+        limit: int | None = None,
+        admits: Callable[[Node], bool] | None = None,
+    ) -> None:
+        self.editor, self.limit, self.admits = editor, limit, admits
         self.rules = [rule for rule in rules if not (editor.bitwise and rule.reassociates)]
         self.steps: list[Step] = []
-        self.rejected: list[Step] = []
-        """Patches whose facts contradicted what they were to replace. Each is a rule's bug."""
 
     def run(self) -> None:
         editor, graph = self.editor, self.editor.model.graph
-        runaway = _STEPS_PER_NODE * (10 + sum(1 for _ in graph.all_nodes()))
+        runaway = _STEPS_PER_NODE * (100 + sum(1 for _ in graph.all_nodes()))
         for stage in sorted({Stage.TIDY, *(rule.stage for rule in self.rules)}):
             active = [rule for rule in self.rules if rule.stage <= stage]
             by_kind: dict[str, list[Rule]] = {}
@@ -83,10 +90,11 @@ class Driver:
             pairs = _pairs(node, patch)
             if not pairs:
                 return False
-            if not op.valid or any(_contradicts(old.fact, new.fact) for old, new in pairs.items()):
-                self.rejected.append(step)
+            if op.faults or any(_contradicts(old.fact, new.fact) for old, new in pairs.items()):
                 return False
-            if not self._affordable(pairs, op):
+            if not self._affordable(pairs, op) or (
+                self.admits and not all(map(self.admits, op.nodes))
+            ):
                 return False
             self._apply(pairs, op)
         self.steps.append(step)

@@ -10,7 +10,7 @@ from typing import Any
 from onnxwright._dims import UNKNOWN, from_inputs
 from onnxwright._ir import UNTYPED, Fact, Graph, Node, Value
 from onnxwright._ir.graph import ABSENT, RETURN
-from onnxwright._ops import Inference, Scope
+from onnxwright._ops import Fault, Inference, Scope
 from onnxwright._ops.effects import is_understood
 from onnxwright._rewrite.names import Names
 from onnxwright._rewrite.pool import ConstantPool
@@ -66,12 +66,13 @@ class Editor:
             self.queued.add(node)
             self.queue.appendleft(node)
 
-    def infer_quietly(self, node: Node) -> bool:
-        """Infer a node that may yet be discarded, and so must teach nothing."""
+    def infer_quietly(self, node: Node) -> list[Fault]:
+        """Infer a node that may yet be discarded, and so must teach nothing. Return its errors."""
         scope = self.scopes[node.graph]
         reported, scope.learning = len(scope.faults), False
         try:
-            return scope.infer(node)
+            scope.infer(node)
+            return [fault for fault in scope.faults[reported:] if fault.is_error]
         finally:
             scope.learning = True
             del scope.faults[reported:]

@@ -1,5 +1,5 @@
 """The rules that simplify a model."""
 
-from onnxwright._rules.simplify import PASSES, RULES, Simplification, simplify
+from onnxwright._rules.simplify import PASSES, RULES, simplify
 
-__all__ = ["PASSES", "RULES", "Simplification", "simplify"]
+__all__ = ["PASSES", "RULES", "simplify"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from onnxwright._dims import UNKNOWN, Condition, Dim, substitute, symbols
@@ -73,7 +73,6 @@ PASSES = {
 
 class Simplification(NamedTuple):
     steps: list[Step]
-    rejected: list[Step]
     counts: Counter[str]
 
 
@@ -103,6 +102,7 @@ def simplify(
     inference: Inference,
     skip: Collection[str] = (),
     limit: int | None = None,
+    admits: Callable[[Node], bool] | None = None,
 ) -> Simplification:
     """Rewrite the model of `inference`, whose facts this uses up."""
     model, nonempty = inference.model, _nonempty_dimensions(inference)
@@ -126,9 +126,9 @@ def simplify(
                     editor.intern(value)
                 else:
                     editor.release(value)
-    driver = Driver(editor, [rule for rule in RULES if rule.name not in skip], limit)
+    driver = Driver(editor, [rule for rule in RULES if rule.name not in skip], limit, admits)
     driver.run()
     finish(editor)
     counts = Counter(step.rule for step in driver.steps)
     counts += Counter({"inline-functions": inlined, "merge-weights": editor.pooled})
-    return Simplification(driver.steps, driver.rejected, counts)
+    return Simplification(driver.steps, counts)

@@ -1,0 +1,62 @@
+"""Where lowering is headed, and how a lowering is declared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from onnxwright._ir import Node
+from onnxwright._ops.schemas import newest_opset, schema_for
+from onnxwright._rewrite import Builder, Patch
+from onnxwright._targets import Objection, Target
+
+PIVOT = min(newest_opset() or 0, 29)
+"""Lowerings read and write operators as this opset defines them."""
+
+LOWEST_OPSET = 11
+
+_Function = TypeVar("_Function", bound="Callable[[Node, Builder, Goal], Patch]")
+
+
+class Unlowerable(Exception):
+    """A lowering applies to this operator, but not to this node. The text says why."""
+
+
+@dataclass
+class Goal:
+    opset: int
+    target: Target | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def has(self, op: str) -> bool:
+        """Whether the operator exists there, in some form."""
+        schema = schema_for(op, "", self.opset)
+        return schema is not None and (self.target is None or self.target.has(op))
+
+    def objections(self, node: Node) -> list[Objection]:
+        return self.target.objections(node) if self.target else []
+
+    def warn(self, node: Node, message: str) -> None:
+        self.warnings.append(f"{node.op} '{node.label}': {message}")
+
+
+class Lowering(NamedTuple):
+    name: str
+    kinds: tuple[str, ...]
+    function: Callable[[Node, Builder, Goal], Patch]
+
+
+class Lowerings(list[Lowering]):
+    """Ways to express one operator by others, tried in order on a node that cannot stay.
+
+    A lowering may use any standard operator: what it builds is lowered in turn, though never by
+    the same lowering again. It returns None where it has nothing to offer.
+    """
+
+    def __call__(self, *kinds: str) -> Callable[[_Function], _Function]:
+        def add(function: _Function) -> _Function:
+            self.append(Lowering(function.__name__.replace("_", "-"), kinds, function))
+            return function
+
+        return add
