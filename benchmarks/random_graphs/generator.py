@@ -1,5 +1,6 @@
 """Grow a valid graph out of patterns."""
 
+import copy
 import random
 from contextlib import contextmanager
 
@@ -177,4 +178,26 @@ class Generator(random.Random):
             outputs.append(self.choice(self.values))
         self.returns(outputs)
         finish(self.editor)
-        return materialize(model_to_proto(self.model), self.model.payloads)
+        model = materialize(model_to_proto(self.model), self.model.payloads)
+        return self._with_function(model) if self.chance(0.1) else model
+
+    def _with_function(self, model):
+        """Move a run of nodes into a local function."""
+        nodes = list(model.graph.node)
+        start = self.randrange(len(nodes) or 1)
+        run = nodes[start : start + self.randint(1, 6)]
+        if not run or any(node.op_type in ("If", "Loop") for node in run):
+            return model
+        outputs = [name for node in run for name in node.output]
+        inputs = list(
+            dict.fromkeys(n for node in run for n in node.input if n and n not in outputs)
+        )
+        model.functions.append(
+            helper.make_function("local", "f", inputs, outputs, run, model.opset_import)
+        )
+        model.opset_import.add(domain="local", version=1)
+        call = helper.make_node("f", inputs, outputs, domain="local")
+        kept = [copy.copy(node) for node in (*nodes[:start], call, *nodes[start + len(run) :])]
+        del model.graph.node[:]
+        model.graph.node.extend(kept)
+        return model

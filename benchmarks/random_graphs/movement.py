@@ -148,7 +148,7 @@ def joined(g, x):
         case 0:
             empty = g.Slice(x, starts=[0], ends=[0], axes=[axis])
             return g.Concat(
-                g.Concat(*members, axis=g.choice((axis, 0))), *[empty] * g.chance(), axis=axis
+                g.Concat(*members, axis=g.choice((axis, 0))), g.choice((empty, x)), axis=axis
             )
         case 1:
             sequence = g.SequenceInsert(g.SequenceConstruct(*members), x)

@@ -68,8 +68,8 @@ def error(wanted, got):
     if wanted.dtype.kind != "f":
         return 0 if np.array_equal(wanted, got) else np.inf
     a, b = wanted.astype(np.float64), got.astype(np.float64)
-    # What becomes of a NaN or an infinity is up to each kernel.
-    if not np.isfinite(a).all():
+    # What becomes of a NaN or an infinity is up to each kernel, and some give the largest float.
+    if not (np.abs(a) < np.finfo(wanted.dtype).max).all():
         return 0
     return np.nan_to_num(np.abs(a - b).max(initial=0), nan=np.inf) / np.abs(a).max(initial=1)
 

@@ -186,3 +186,15 @@ def test_a_function_for_another_opset_stays_a_function():
     model = graph("(float[2, 3] x) => (y) { y = local.f(x) }", domains=["local"], functions=body)
     result = onnxwright.optimize(model, verify=False).model
     assert (operators(result), result.functions) == (["f"], model.functions)
+
+
+def test_a_concat_of_empty_tensors_proves_nothing_about_sizes():
+    model = graph(
+        """(float[N, 0] x) => (y) {
+            twice = Concat <axis = 0> (x, x)
+            joined = Concat <axis = 1> (twice, x)
+            size = Shape <end = 1> (x)
+            y = ConstantOfShape(size)
+        }"""
+    )
+    assert operators(optimized_and_compared(model).model) == ["Shape", "ConstantOfShape"]

@@ -29,7 +29,7 @@ def joined(site: Site, facts: list[Fact], axis: int) -> Shape | None:
             message = (
                 f"Its inputs have sizes {{}} and {{}} on axis {other}, and are joined on {axis}."
             )
-            if shape in filled:
+            if 0 not in shape:
                 result[other] = site.same(result[other], dim, "dimension-mismatch", message)
             elif differ(dim, result[other]):
                 site.tolerate(message.format(result[other], dim))
