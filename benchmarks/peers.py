@@ -77,7 +77,7 @@ def nodes_if_right(source, result):
 
 
 def latency_ratio(source, result, seconds=3):
-    """The two run in turn on one thread with all optimizations on; the fastest run of each counts."""
+    """The two run in turn on one thread, fully optimized. The fastest run of each counts."""
     document = import_module("onnxwright._io").read(source)
     reference = import_module("onnxwright._verify.reference").Reference(
         document, given_inputs(source)
@@ -125,9 +125,7 @@ def compare(models, tools, result):
     row("Seconds, whole process", *(f"{totals[tool]['whole']:.1f}" for tool in tools), "")
     row("Peak memory, MB", *(f"{totals[tool]['peak']:.0f}" for tool in tools), "")
     for label, values in (("Nodes / best peer", ratios), ("Latency / original", latencies)):
-        print(
-            f"{label}: geometric mean {statistics.geometric_mean(values):.2f}, worst {max(values):.2f}"
-        )
+        print(f"{label}: mean {statistics.geometric_mean(values):.2f}, worst {max(values):.2f}")
 
 
 def main():

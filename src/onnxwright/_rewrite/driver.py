@@ -88,7 +88,7 @@ class Driver:
             patch(self.editor)
         else:
             pairs = _pairs(node, patch)
-            if not pairs:
+            if not pairs or any(_needs_impossible_copy(old, new) for old, new in pairs.items()):
                 return False
             if op.faults or any(_contradicts(old.fact, new.fact) for old, new in pairs.items()):
                 return False
@@ -159,6 +159,13 @@ def _pairs(node: Node, patch: Patch) -> dict[Value, Value]:
         assert isinstance(patch, Sequence)
         pairs = zip(node.outputs, patch)
     return {old: new for old, new in pairs if new is not None and new is not old and old.readers}
+
+
+def _needs_impossible_copy(old: Value, new: Value) -> bool:
+    """An output may need an Identity to keep its name, which old opsets have for tensors only."""
+    if old.dtype or old.graph is None or old.graph.opsets.get("", 0) >= 16:
+        return False
+    return old.graph.result in old.readers and bool(new.name or new.readers)
 
 
 def _contradicts(old: Fact, new: Fact) -> bool:

@@ -98,11 +98,6 @@ class _Inliner:
         for node in nodes:
             if node.name or call.name:
                 node.name = self.node_names.fresh(f"{call.label}/{node.name or node.op}")
-        for outer, result in zip(call.outputs, body.outputs):
-            if outer.name:
-                link = Node("Identity", [result], {}, graph)
-                link.outputs, outer.producer = [outer], link
-                nodes.append(link)
         call.set_inputs([])
         for graph_attribute in call.subgraphs:
             for inner in graph_attribute.graphs():
@@ -113,10 +108,10 @@ class _Inliner:
         for node in nodes:
             graph.add(node)
         for outer, result in zip(call.outputs, results):
+            _rewire(outer, result)
             # The caller's name for a result survives on the node that computes it.
-            if outer.name and result.producer in body.nodes and results.count(result) == 1:
-                result.name, result.declared, outer.name = outer.name, outer.declared, result.name
-                outer.declared = None
+            if outer.name and result.producer in body.nodes:
+                result.name, result.declared = outer.name, outer.declared
         return nodes
 
 
