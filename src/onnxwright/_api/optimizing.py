@@ -28,6 +28,7 @@ from onnxwright._lowering import Goal
 from onnxwright._ops import Inference
 from onnxwright._results import OptimizeResult, Signature, Verification
 from onnxwright._rules import PASSES, RULES
+from onnxwright._targets import TargetSource, load_target
 from onnxwright._verify import GivenInputs, Verifier
 
 _MOST_BAD_RULES = 3
@@ -44,6 +45,7 @@ def optimize(
     output: Output = None,
     *,
     opset: int | None = None,
+    target: TargetSource | None = None,
     verify: bool = True,
     strict: bool = False,
     inputs: GivenInputs | None = None,
@@ -60,13 +62,14 @@ def optimize(
     require_known(skip, rules(), "rule")
     if not verify and (strict or inputs is not None):
         raise UsageError("--strict and --inputs need verification, which --no-verify turns off.")
+    wanted = None if target is None else load_target(target)
     progress = progress or silently
     progress("Reading and checking")
     original = open_document(model, input_shapes, dims)
     bytes_before, before = original.size, count_operators(original.proto)
     examination, mended = mend(original, lambda f: f.is_error or f.code != "ir-version-new")
     refuse_errors(examination.findings())
-    goal = goal_for(examination.model, opset, None)
+    goal = goal_for(examination.model, opset, wanted)
     destination = Path(tempfile.gettempdir(), "model.onnx") if output is None else output
     with StagedModel(destination, None if output is None else original) as staged:
         job = _Job(

@@ -18,6 +18,7 @@ from onnxwright._cli.options import (
     Opset,
     Out,
     StrictVerification,
+    Target,
     resizing,
 )
 from onnxwright._cli.summaries import counted
@@ -69,6 +70,7 @@ def optimize(
     source: In,
     output: Out,
     opset: Opset = None,
+    target: Target = None,
     verify: Annotated[bool, Option(help="Compare both models on onnxruntime.")] = True,
     strict: StrictVerification = False,
     inputs: Inputs = None,
@@ -85,6 +87,7 @@ def optimize(
             source,
             output,
             opset=opset,
+            target=target,
             verify=verify,
             strict=strict,
             inputs=inputs or None,

@@ -14,6 +14,9 @@ Out = Annotated[
     Path, Argument(metavar="OUT", help="Where to write. It may be IN.", show_default=False)
 ]
 Opset = Annotated[int | None, Option(metavar="N", help="Convert to this opset, from 11 on.")]
+Target = Annotated[
+    str | None, Option(metavar="NAME|FILE", help="A runtime that `targets` lists, or a TOML file.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Inputs = Annotated[
     list[Path] | None,

@@ -32,7 +32,7 @@ class Goal:
     def has(self, op: str) -> bool:
         """Whether the operator exists there, in some form."""
         schema = schema_for(op, "", self.opset)
-        return schema is not None and (self.target is None or self.target.has(op))
+        return schema is not None and (self.target is None or self.target.has(op, self.opset))
 
     def objections(self, node: Node) -> list[Objection]:
         return self.target.objections(node) if self.target else []
