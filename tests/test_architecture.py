@@ -11,6 +11,7 @@ LAYERS = [
     {"_rewrite", "_targets"},
     {"_rules"},
     {"_check", "_lowering", "_verify"},
+    {"_precision"},
     {"_api"},
     {"_cli"},
 ]

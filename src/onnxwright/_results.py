@@ -84,6 +84,16 @@ class Verification(_Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Float16Conversion(_Result):
+    converted: int
+    """The nodes that now compute in float16."""
+    kept: dict[str, int]
+    """How many stay float32, by reason."""
+    max_error: float | None = None
+    """The verification's, if it passed."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class OptimizeResult(_ModelResult):
     nodes_before: int
     nodes_after: int
@@ -97,6 +107,7 @@ class OptimizeResult(_ModelResult):
     """What was repaired first."""
     verification: Verification
     notes: list[str]
+    fp16: Float16Conversion | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

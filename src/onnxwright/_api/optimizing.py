@@ -26,10 +26,12 @@ from onnxwright._ir.calls import count_operators
 from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._lowering import Goal
 from onnxwright._ops import Inference
+from onnxwright._precision import Halving
 from onnxwright._results import OptimizeResult, Signature, Verification
 from onnxwright._rules import PASSES, RULES
 from onnxwright._targets import TargetSource, load_target
 from onnxwright._verify import GivenInputs, Verifier
+from onnxwright._verify.feeds import Feeds
 
 _MOST_BAD_RULES = 3
 
@@ -46,6 +48,7 @@ def optimize(
     *,
     opset: int | None = None,
     target: TargetSource | None = None,
+    fp16: bool = False,
     verify: bool = True,
     strict: bool = False,
     inputs: GivenInputs | None = None,
@@ -76,10 +79,15 @@ def optimize(
             examination, goal, staged, set(skip), progress, on_disk=verify or output is not None
         )
         judge = _Judge(original, examination.document, inputs, progress) if verify else None
+        job.halving = Halving([]) if fp16 and judge is None else None
         job.run()
         verification = Verification(status="skipped", reason="Verification was turned off.")
         if judge is not None:
             verification = job.verify_with(judge)
+            # Only now, so that a bad rewrite cannot hide in the tolerance of float16.
+            if fp16 and verification.status != "failed":
+                verification = job.halve(judge, verification)
+        half = job.halving and job.halving.report
         after = count_operators(job.result.proto)
         in_memory = materialize(job.result.proto, job.result.payloads) if output is None else None
         result = OptimizeResult(
@@ -92,6 +100,7 @@ def optimize(
             rules=dict(job.transformation.counts.most_common()),
             findings=mended,
             verification=verification,
+            fp16=half and replace(half, max_error=verification.max_error),
             notes=job.notes + (goal.warnings if (goal := job.transformation.goal) else []),
         )
         if verification.status == "failed" or (strict and verification.status == "skipped"):
@@ -115,6 +124,11 @@ class _Judge:
         self._verifier = Verifier(original, inputs, progress)
         self._fallback = None if repaired is original else (repaired, inputs, progress)
         self._notes: list[str] = []
+
+    def allow_float16(self) -> list[Feeds]:
+        """Judge with the tolerance of float16 from now on. Return the inputs that are used."""
+        self._verifier.allow_float16()
+        return self._verifier.reference.found_feeds()
 
     def __call__(self, candidate: Path) -> Verification:
         verification = self._verifier.judge(read(candidate), locate=False)
@@ -145,25 +159,34 @@ class _Job:
         self.signature = signature_of(inference)
         self.outputs = _declared_outputs(inference)
         self.notes: list[str] = []
+        self.halving: Halving | None = None
 
     def run(self, limit: int | None = None) -> None:
         self.progress("Simplifying")
         inference = self._unused.pop() if self._unused else Examination(self.source).inference
         model = inference.model
         goal = self.goal and replace(self.goal, warnings=[])
-        self.transformation = Transformation(goal, self.skip, limit)
-        if model.proto.training_info and goal:
+        self.transformation = Transformation(goal, self.skip, limit, self.halving)
+        if model.proto.training_info and (goal or self.halving):
             raise ModelError("The model holds a training step, which cannot be converted.")
         if model.proto.training_info:
             self.notes = ["The model holds a training step that reads its graph, so that stays."]
         elif (obstacles := self.transformation.apply(inference)) and goal:
             raise refusal(obstacles, goal, lambda: Examination(self.source).inference)
+        self.notes += self.halving.notes if self.halving else []
         model.graph.declared_outputs = self.outputs
         require_as_precise(self.signature, _signature_after(model))
         self.result = self.source.revised(model_to_proto(model))
         if self.on_disk:
             self.progress("Writing")
             self.staged.write(self.result.proto, self.result.payloads)
+
+    def halve(self, judge: _Judge, so_far: Verification) -> Verification:
+        """Run again with float16, and judge that if it has changed anything."""
+        self.halving = Halving(judge.allow_float16())
+        self.run()
+        report = self.halving.report
+        return judge(self.staged.path) if report and report.converted else so_far
 
     def verify_with(self, judge: _Judge) -> Verification:
         """If the result is wrong, find the rule at fault and do without it."""

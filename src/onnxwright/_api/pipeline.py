@@ -14,6 +14,7 @@ from onnxwright._ir import Model, Node
 from onnxwright._lowering import Goal, Obstacle, lower
 from onnxwright._lowering.goal import LOWEST_OPSET, PIVOT
 from onnxwright._ops import Fault, Inference
+from onnxwright._precision import Halving
 from onnxwright._rewrite import Step
 from onnxwright._rules import simplify
 from onnxwright._targets import Target
@@ -50,11 +51,19 @@ class Transformation:
     goal: Goal | None
     skip: Collection[str] = ()
     limit: int | None = None
+    halving: Halving | None = None
     steps: list[Step] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
 
     def apply(self, inference: Inference) -> list[Obstacle]:
         """Rewrite the model of `inference`. It is usable only if there is no obstacle."""
+        obstacles = self._simplify_and_lower(inference)
+        if obstacles or self.halving is None:
+            return obstacles
+        self.halving.apply(inference.model, self.goal)
+        return _objected(inference.model, self.goal) if self.goal else []
+
+    def _simplify_and_lower(self, inference: Inference) -> list[Obstacle]:
         model, goal = inference.model, self.goal
         if goal is None:
             self._simplify(inference, None)

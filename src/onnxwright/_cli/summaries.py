@@ -41,6 +41,10 @@ def show_optimization(result: OptimizeResult) -> None:
     cells = [(name, f"{a:,}", f"{b:,}", f"{b - a:+,}" if a != b else "") for name, a, b in rows]
     say_table([("Operator", "Before", "After", "Change"), *cells], "<>>>")
     say("")
+    if half := result.fp16:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in half.kept.items())
+        kept = f" Kept in float32: {reasons}." if reasons else ""
+        say(f"Converted {counted(half.converted, 'node')} to float16.{kept}")
     for note in result.notes:
         say(f"Note: {note}")
     show_verification(result.verification)

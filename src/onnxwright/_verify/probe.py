@@ -48,11 +48,11 @@ def drawing_nodes(proto: ModelProto) -> list[NodeProto]:
     ]
 
 
-def nudged(array: Any, random: np.random.Generator) -> Any:
+def nudged(array: Any, random: np.random.Generator, least: float = 0.0) -> Any:
     """The array with each element moved by about as much as rounding moves a layer's result."""
     if not isinstance(array, np.ndarray) or array.dtype.kind != "f":
         return array
-    step = np.finfo(array.dtype).eps * (1 if array.itemsize == 2 else 4)
+    step = max(least, float(np.finfo(array.dtype).eps) * (1 if array.itemsize == 2 else 4))
     moved = array * (1 + step * random.choice([-1.0, 1.0], array.shape))
     keep = (array == np.round(array)) | (np.abs(moved) > np.finfo(array.dtype).max)
     return np.where(keep, array, moved).astype(array.dtype)
@@ -85,6 +85,7 @@ def opened(
     watch: Sequence[str] = (),
     own_seeds: Collection[str] = (),
     nudge: bool = False,
+    least_nudge: float = 0.0,
 ) -> Iterator[Session]:
     """`watch` adds outputs. Random nodes share one seed, but for those that produce `own_seeds`."""
     session, path = None, document.binary_path
@@ -102,7 +103,7 @@ def opened(
     proto.CopyFrom(document.proto)
     _seed(proto, own_seeds)
     if nudge:
-        _nudge_weights(proto, document)
+        _nudge_weights(proto, document, least_nudge)
     shown = {output.name for output in proto.graph.output}
     proto.graph.output.extend(
         helper.make_empty_tensor_value_info(n) for n in watch if n not in shown
@@ -128,7 +129,7 @@ def _seed(proto: ModelProto, own_seeds: Collection[str]) -> None:
         )
 
 
-def _nudge_weights(proto: ModelProto, document: Document) -> None:
+def _nudge_weights(proto: ModelProto, document: Document, least: float) -> None:
     nodes, random = list(nodes_within(proto.graph.node)), np.random.default_rng(0)
     weights = {name for node in nodes if node.op_type in _WEIGHTED for name in node.input}
     stored = {tensor.name: tensor for tensor in proto.graph.initializer}
@@ -141,5 +142,5 @@ def _nudge_weights(proto: ModelProto, document: Document) -> None:
             if 8 <= tensor.size <= 1 << 16:
                 own_name = slot.name
                 slot.Clear()
-                Tensor.of(nudged(tensor.array(), random)).write_to(slot, document.payloads)
+                Tensor.of(nudged(tensor.array(), random, least)).write_to(slot, document.payloads)
                 slot.name = own_name

@@ -52,7 +52,11 @@ class Reference:
             n.inputs[0].name: n for n in branching if n.inputs and not n.inputs[0].constant
         }
         self.own_seeds: set[str] = set()
+        self.least_nudge = 0.0
         self._trials: list[Trial] = []
+
+    def found_feeds(self) -> list[Feeds]:
+        return [trial.feeds for trial in self._trials]
 
     def pair_draws_with(self, other: Document) -> None:
         """Random nodes get a seed each if both models name them alike, and else all the same."""
@@ -146,10 +150,17 @@ class Reference:
         random = np.random.default_rng(0)
         try:
             with opened(
-                self.document, watch=watch, own_seeds=self.own_seeds, nudge=True
+                self.document,
+                watch=watch,
+                own_seeds=self.own_seeds,
+                nudge=True,
+                least_nudge=self.least_nudge,
             ) as session:
                 return [
-                    session.run({n: nudged(a, random) for n, a in t.feeds.items()}) for t in trials
+                    session.run(
+                        {n: nudged(a, random, self.least_nudge) for n, a in t.feeds.items()}
+                    )
+                    for t in trials
                 ]
         except RunFailure:
             return [{} for _ in trials]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from onnxwright._dims import from_inputs
 from onnxwright._io import Document
 from onnxwright._ir import Model, Value, dtypes
@@ -16,6 +18,8 @@ from onnxwright._verify.probe import RunFailure, opened
 from onnxwright._verify.reference import Reference, Trial
 
 _TOLERANCES = {dtypes.BFLOAT16: 3e-2, dtypes.FLOAT16: 4e-3, dtypes.FLOAT: 1e-4, dtypes.DOUBLE: 1e-7}
+_HALVED_TOLERANCE = 3e-2
+_HALVED_TIE_SHARE = 1e-2
 _NOISE_FACTOR = 8
 _MOST_NOISE = 0.3
 _TIE_SHARE = 1e-4
@@ -49,6 +53,13 @@ class Verifier:
         }
         # Without floats there is no rounding to tip a tie.
         self.tie_share = _TIE_SHARE if used & _TOLERANCES.keys() else 0.0
+        self._halved = False
+
+    def allow_float16(self) -> None:
+        """From now on, the second model may round to float16 where the first does not."""
+        self._halved, self.tie_share = True, _HALVED_TIE_SHARE
+        self.tolerance = max(self.tolerance, _HALVED_TOLERANCE)
+        self.reference.least_nudge = 2.0**-11
 
     def judge(self, other: Document, *, locate: bool = True) -> Verification:
         reference = self.reference
@@ -69,7 +80,7 @@ class Verifier:
             compared = self._compare(
                 other, trials, [value.name for value in reference.graph.outputs]
             )
-            if self._faint:
+            if self._faint and not self._halved:
                 self._trace_faint(other, max(self._faint, key=lambda entry: entry[0])[1])
             self._look_behind_outputs(other, trials)
         except _Mismatch as mismatch:
@@ -108,7 +119,8 @@ class Verifier:
         try:
             with opened(other, watch=watch, own_seeds=self.reference.own_seeds) as session:
                 for trial in trials:
-                    yield session.run(trial.feeds)
+                    got = session.run(trial.feeds)
+                    yield got | (_widened(got, trial, watch) if self._halved else {})
         except RunFailure as failure:
             when = f"on the inputs {trial.shapes}" if trial else "to load"
             raise _Mismatch(f"The second model fails {when}: {failure}") from None
@@ -214,6 +226,15 @@ class Verifier:
                         return found
                     faint = faint or found
         return faint
+
+
+def _widened(got: dict[str, Any], trial: Trial, watch: Sequence[str]) -> dict[str, Any]:
+    """The watched float16 values, in the types that they have in the first model."""
+    return {
+        name: got[name].astype(trial.results[name].dtype)
+        for name in watch
+        if name in trial.results and getattr(got[name], "dtype", None) == np.float16
+    }
 
 
 def _distance(wanted: Any, got: Any) -> Distance:
