@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxwright._dims import nonzero
+from onnxwright._dims import UNKNOWN, nonzero
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._lowering.goal import Unlowerable
 from onnxwright._lowering.restating import operands, restated
+from onnxwright._lowering.spelling import rank_of
 from onnxwright._ops.families.normalization import is_training
 from onnxwright._ops.parameters import REDUCTIONS, constant_ints, has_parameter
 from onnxwright._rewrite import Builder
@@ -38,12 +39,6 @@ def converted(node: Node, op: Builder) -> list[Value]:
     return restated(node, op) if keeps_meaning(node, op.opset) else _CHANGES[node.op][1](node, op)
 
 
-def _rank(value: Value) -> int:
-    if value.rank is None:
-        raise Unlowerable("The rank of its input is not known.")
-    return value.rank
-
-
 @_changed("Softmax LogSoftmax Hardmax", 13)
 def _softmax(node: Node, op: Builder) -> list[Value]:
     """Before opset 13, it worked on all axes from `axis` on at once."""
@@ -53,7 +48,7 @@ def _softmax(node: Node, op: Builder) -> list[Value]:
     if op.opset >= 13:
         (flat,) = restated(node, op, op.Flatten(x, axis=axis), axis=-1)
         return [op.Reshape(flat, op.Shape(x), allowzero=1 if op.opset >= 14 else None)]
-    order = list(range(_rank(x)))
+    order = list(range(rank_of(x)))
     order[axis], order[-1] = order[-1], order[axis]
     return [op.Transpose(restated(node, op, op.Transpose(x, perm=order), axis=-1)[0], perm=order)]
 
@@ -72,9 +67,10 @@ def _split(node: Node, op: Builder) -> list[Value]:
         return restated(node, op, num_outputs=len(node.outputs))
     axis = node.attributes.get("axis", 0)
     lengths = [value.shape and value.shape[axis] for value in node.outputs]
-    if None in lengths or (len(set(lengths)) > 1 and not all(isinstance(n, int) for n in lengths)):
+    is_even = len(set(lengths)) == 1 and lengths[0] not in (None, UNKNOWN)
+    if not is_even and not all(isinstance(length, int) for length in lengths):
         raise Unlowerable(f"Opset {op.opset} cannot split an axis of unknown size unevenly.")
-    return restated(node, op, num_outputs=None, split=lengths if len(set(lengths)) > 1 else None)
+    return restated(node, op, num_outputs=None, split=None if is_even else lengths)
 
 
 @_changed("Pad", 18)
@@ -135,7 +131,7 @@ def _roi_align(node: Node, op: Builder) -> list[Value]:
 @_changed("GridSample", 20)
 def _grid_sample(node: Node, op: Builder) -> list[Value]:
     mode = node.attributes.get("mode", "nearest")
-    if op.opset < 20 and _rank(node.inputs[0]) != 4:
+    if op.opset < 20 and rank_of(node.inputs[0]) != 4:
         raise Unlowerable("Before opset 20 it samples only images.")
     renamed = mode.removeprefix("bi") if op.opset >= 20 else f"bi{mode}"
     return restated(node, op) if mode == "nearest" else restated(node, op, mode=renamed)
@@ -156,7 +152,20 @@ def _scatter(node: Node, op: Builder) -> list[Value]:
 def _gemm(node: Node, op: Builder) -> list[Value]:
     if node.opset >= 29 and node.inputs[0].rank != 2:
         raise Unlowerable("Before opset 29 it multiplies only matrices.")
+    if node.opset >= 29 and node.attributes.get("beta") == 0:
+        return restated(node, op, *node.inputs[:2], beta=None)  # Not even a NaN in C may count.
     return restated(node, op)
+
+
+@_changed("HammingWindow", 29)
+def _hamming_window(node: Node, op: Builder) -> list[Value]:
+    """Opset 29 made the coefficients attributes, whose defaults are not the old values."""
+    old = {"alpha": 25 / 46, "beta": 21 / 46}
+    if op.opset >= 29:
+        return restated(node, op, **old)
+    if any(np.float32(node.attributes.get(name, 0)) != np.float32(old[name]) for name in old):
+        raise Unlowerable("Before opset 29 its coefficients are 25/46 and 21/46.")
+    return restated(node, op, alpha=None, beta=None)
 
 
 @_changed("Scan", 9)
@@ -182,7 +191,7 @@ def _resize(node: Node, op: Builder) -> list[Value]:
             raise Unlowerable("Opset 13 dropped tf_half_pixel_for_nn.")
         changes |= {"coordinate_transformation_mode": None, "nearest_mode": "round_prefer_ceil"}
     if op.opset < 18 and (axes := node.attributes.get("axes")):
-        rank, changes["axes"] = _rank(x), None
+        rank, changes["axes"] = rank_of(x), None
         given = {axis % rank: index for index, axis in enumerate(axes)}
 
         def filled(vector: Value, defaults: Any, halves: int = 1) -> Value:

@@ -95,4 +95,12 @@ def restated(node: Node, op: Builder, *replaced: Any, **changes: Any) -> list[Va
     count = len(node.outputs)
     while count > schema.onnx.max_output and not node.outputs[count - 1].readers:
         count -= 1
+    for value, formal in zip(node.outputs, schema.outputs):
+        if (
+            value.dtype
+            and value.readers
+            and value.fact.type_name not in schema.allowed_types(formal)
+        ):
+            returned = dtypes.name(value.dtype)
+            raise Unlowerable(f"In opset {op.opset}, {node.op} cannot return {returned}.")
     return op.make(node.op, replaced or inputs, kept, count, node).outputs

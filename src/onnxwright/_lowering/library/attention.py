@@ -1,0 +1,114 @@
+"""Attention and rotary embeddings. Their rarer options are left to the function bodies."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+from onnxwright._ir import Node, Value, dtypes
+from onnxwright._lowering.goal import Goal, Lowerings
+from onnxwright._lowering.spelling import cast, extent, positions, rank_of, summable
+from onnxwright._rewrite import Builder, Patch
+
+lowering = LOWERINGS = Lowerings()
+
+
+def _split_heads(op: Builder, x: Value, heads: int) -> Value:
+    """From [batch, length, hidden] to [batch, length, heads, size]."""
+    size = op.Div(op.Shape(x, start=2), heads)
+    return op.Reshape(x, op.Concat([0, 0, heads], size, axis=0))
+
+
+def _merge_heads(op: Builder, x: Value) -> Value:
+    hidden = op.Mul(op.Shape(x, start=2, end=3), op.Shape(x, start=3))
+    return op.Reshape(x, op.Concat([0, 0], hidden, axis=0))
+
+
+def _static_size(x: Value, axis: int) -> int | None:
+    size = x.shape[axis] if x.shape else None
+    return size if isinstance(size, int) else None
+
+
+@lowering("Attention")
+def attention(node: Node, op: Builder, goal: Goal) -> Patch:
+    get, mask, is_packed = node.attributes.get, node.input(3), rank_of(node.inputs[0]) == 3
+    windowed = max(get("left_window_size", -1), get("right_window_size", -1)) >= 0
+    if windowed or node.input(6) or any(value.readers for value in node.outputs[3:]):
+        return None
+    q, k, v = (
+        op.Transpose(_split_heads(op, x, node.attributes[f"{name}_num_heads"]), perm=[0, 2, 1, 3])
+        if is_packed
+        else x
+        for x, name in zip(node.inputs, ("q", "kv", "kv"))
+    )
+    if past := node.input(4):
+        k, v = op.Concat(past, k, axis=2), op.Concat(node.inputs[5], v, axis=2)
+    present = [k, v]
+    heads, shared, size = _static_size(q, 1), _static_size(k, 1), _static_size(q, 3)
+    # A mask may be shorter than the keys, and is then padded.
+    if not (heads and shared and size) or (
+        mask and (mask.shape or ())[-1:] != (k.shape or ())[2:3]
+    ):
+        return None
+    if shared not in (1, heads):
+        k, v = (op.Gather(x, [h * shared // heads for h in range(heads)], axis=1) for x in (k, v))
+    scaled = op.Mul(summable(op, q), op.constant(get("scale", size**-0.5), summable(op, q).dtype))
+    scores = op.MatMul(scaled, op.Transpose(summable(op, k), perm=[0, 1, 3, 2]))
+    zero, never = (op.constant(number, scores.dtype) for number in (0, -math.inf))
+    if (softcap := get("softcap", 0)) > 0:
+        cap = op.constant(softcap, scores.dtype)
+        scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
+    biases = []
+    if mask:
+        is_boolean = mask.dtype == dtypes.BOOL
+        biases.append(op.Where(mask, zero, never) if is_boolean else cast(op, mask, zero.dtype))
+    if get("is_causal"):
+        rows = positions(op, q, 2, 1)
+        rows = op.Add(rows, extent(op, past, 2)) if past else rows
+        biases.append(op.Where(op.Greater(positions(op, k, 2), rows), never, zero))
+    bias = reduce(op.Add, biases) if biases else None
+    scores = op.Add(scores, bias) if bias else scores
+    if get("softmax_precision") == dtypes.DOUBLE:
+        scores = cast(op, scores, dtypes.DOUBLE)
+    weights = cast(op, op.Softmax(scores, axis=-1), zero.dtype)
+    if mask and bias:  # A query that may attend to nothing gives zeros, not NaN.
+        weights = op.Where(op.Equal(op.ReduceMax(bias, axes=[-1]), never), zero, weights)
+    y = cast(op, op.MatMul(cast(op, weights, v.dtype), v), q.dtype)
+    return [_merge_heads(op, op.Transpose(y, perm=[0, 2, 1, 3])) if is_packed else y, *present]
+
+
+@lowering("RotaryEmbedding")
+def rotary_embedding(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, get = node.inputs[0], node.attributes.get
+    is_packed = rank_of(x) == 3
+    x = _split_heads(op, x, node.attributes["num_heads"]) if is_packed else x
+    if not (size := _static_size(x, 3)):
+        return None
+    rotated = get("rotary_embedding_dim") or size
+    half, interleaved = rotated // 2, get("interleaved")
+    first, second = (
+        (slice(0, rotated, 2), slice(1, rotated, 2))
+        if interleaved
+        else (slice(0, half, 1), slice(half, rotated, 1))
+    )
+    real, imaginary = (op.Slice(x, [s.start], [s.stop], [3], [s.step]) for s in (first, second))
+    cos, sin = (
+        op.Unsqueeze(
+            op.Slice(
+                op.Gather(table, node.inputs[3]) if node.input(3) else table, [0], [half], [2]
+            ),
+            axes=[2 if is_packed else 1],
+        )
+        for table in node.inputs[1:3]
+    )
+    parts = [
+        op.Sub(op.Mul(real, cos), op.Mul(imaginary, sin)),
+        op.Add(op.Mul(real, sin), op.Mul(imaginary, cos)),
+    ]
+    if interleaved:
+        pairs = op.Concat(*(op.Unsqueeze(part, axes=[4]) for part in parts), axis=4)
+        parts = [op.Reshape(pairs, [0, 0, 0, rotated])]
+    if rotated < size:
+        parts.append(op.Slice(x, [rotated], [size], [3]))
+    y = op.Concat(*parts, axis=3)
+    return _merge_heads(op, y) if is_packed else y
