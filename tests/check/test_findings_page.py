@@ -51,6 +51,10 @@ def test_the_page_lists_every_code_once():
 @pytest.mark.parametrize("code, severity, repaired, text", ENTRIES, ids=[e[0] for e in ENTRIES])
 def test_example_gives_its_code(code, severity, repaired, text):
     model = onnx.parser.parse_model(text if text.startswith("<") else HEADER + text)
+    if code == "not-expressible":
+        with pytest.raises(onnxwright.ModelError, match=code):
+            onnxwright.optimize(model, opset=11)
+        return
     (finding,) = onnxwright.check(model).findings
     assert (finding.code, finding.severity, finding.repairable) == (code, severity, bool(repaired))
     if repaired:
