@@ -17,12 +17,14 @@ from onnxwright._results import (
     ShapesResult,
     Signature,
     SignatureEntry,
+    TargetCondition,
+    TargetSummary,
     Verification,
 )
 from onnxwright._version import __version__
 
 if TYPE_CHECKING:
-    from onnxwright._api import check, optimize, repair, rules, shapes, signature, verify
+    from onnxwright._api import check, optimize, repair, rules, shapes, signature, targets, verify
 
 __all__ = [
     "CheckResult",
@@ -36,6 +38,8 @@ __all__ = [
     "ShapesResult",
     "Signature",
     "SignatureEntry",
+    "TargetCondition",
+    "TargetSummary",
     "UsageError",
     "Verification",
     "VerificationError",
@@ -46,6 +50,7 @@ __all__ = [
     "rules",
     "shapes",
     "signature",
+    "targets",
     "verify",
 ]
 

@@ -50,6 +50,7 @@ class Finding(_Result):
 @dataclass(frozen=True, kw_only=True)
 class CheckResult(_Result):
     findings: list[Finding]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def errors(self) -> list[Finding]:
@@ -134,3 +135,30 @@ class ShapesResult(_ModelResult):
     findings: list[Finding]
     """Errors, behind which nothing can be derived."""
     explanation: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetCondition(_Result):
+    operators: list[str]
+    effect: str
+    """`refused`, `miscomputed` or `warning`."""
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetSummary(_Result):
+    """A limit that is None is no limit."""
+
+    name: str
+    description: str
+    source: str
+    opsets: list[int]
+    """The first and the last."""
+    ir_version: int | None
+    functions: bool
+    runtime: str | None
+    types: list[str] | None
+    operators: list[str]
+    """`*` stands for every standard operator that is not `missing`."""
+    missing: list[str]
+    conditions: list[TargetCondition]

@@ -3,6 +3,7 @@
 from onnxwright._api.checking import check, repair
 from onnxwright._api.optimizing import optimize, rules
 from onnxwright._api.shaping import shapes, signature
+from onnxwright._api.targeting import targets
 from onnxwright._api.verifying import verify
 
-__all__ = ["check", "optimize", "repair", "rules", "shapes", "signature", "verify"]
+__all__ = ["check", "optimize", "repair", "rules", "shapes", "signature", "targets", "verify"]

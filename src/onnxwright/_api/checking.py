@@ -7,10 +7,12 @@ from collections.abc import Collection, Sequence
 
 from onnxwright._api.documents import Output, deliver, open_document, without_gc
 from onnxwright._api.resizing import Dims, InputShapes
+from onnxwright._api.targeting import target_findings
 from onnxwright._check import ADVICE, Examination, mend
 from onnxwright._errors import ModelError, UsageError
 from onnxwright._io import Source
 from onnxwright._results import CheckResult, Finding, RepairResult
+from onnxwright._targets import TargetSource, load_target
 
 
 def require_known(names: Collection[str], known: Collection[str], kind: str) -> None:
@@ -27,14 +29,26 @@ def require_known(names: Collection[str], known: Collection[str], kind: str) -> 
 def check(
     model: Source,
     *,
+    target: TargetSource | None = None,
     ignore: Collection[str] = (),
     input_shapes: InputShapes | None = None,
     dims: Dims | None = None,
 ) -> CheckResult:
-    """Report the model's errors and warnings, but for those with a code in `ignore`."""
+    """Report the model's errors and warnings, but for those with a code in `ignore`.
+
+    With a `target`, what that would refuse or miscompute is an error too.
+    """
     require_known(ignore, ADVICE, "finding code")
-    findings = Examination(open_document(model, input_shapes, dims)).findings(thorough=True)
-    return CheckResult(findings=[finding for finding in findings if finding.code not in ignore])
+    wanted = None if target is None else load_target(target)
+    examination = Examination(open_document(model, input_shapes, dims))
+    findings = examination.findings(thorough=True)
+    if wanted:
+        findings += target_findings(examination, wanted)
+        findings.sort(key=lambda finding: finding.severity)
+    return CheckResult(
+        findings=[finding for finding in findings if finding.code not in ignore],
+        notes=wanted.notes if wanted else [],
+    )
 
 
 def refuse_errors(findings: Sequence[Finding]) -> None:

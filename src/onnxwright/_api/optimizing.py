@@ -101,7 +101,9 @@ def optimize(
             findings=mended,
             verification=verification,
             fp16=half and replace(half, max_error=verification.max_error),
-            notes=job.notes + (goal.warnings if (goal := job.transformation.goal) else []),
+            notes=(wanted.notes if wanted else [])
+            + job.notes
+            + (goal.warnings if (goal := job.transformation.goal) else []),
         )
         if verification.status == "failed" or (strict and verification.status == "skipped"):
             message = f"Verification {verification.status}, so nothing was written."

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from onnxwright._check.defect import Defect
+from onnxwright._check.fitness import model_faults
 from onnxwright._check.versions import fitting_ir_version
 from onnxwright._errors import ModelError, UsageError
 from onnxwright._ir import Model, Node
@@ -31,6 +32,11 @@ def goal_for(model: Model, opset: int | None, target: Target | None) -> Goal | N
         allowed = range(
             max(allowed.start, target.opsets.start), min(allowed.stop, target.opsets.stop)
         )
+        if not allowed:
+            raise UsageError(
+                f"{target.name} reads opsets {target.opsets[0]} to {target.opsets[-1]},"
+                f" but only those from {LOWEST_OPSET} to {PIVOT} can be written."
+            )
     own = model.graph.opsets.get("", allowed[-1])
     if opset is None:
         opset = min(max(own, allowed.start), allowed[-1])
@@ -76,7 +82,11 @@ class Transformation:
             # Folding may have made a constant of something that the target takes only computed.
             if not (obstacles := _objected(model, goal)):
                 break
-        model.ir_version = fitting_ir_version(model)
+        model.ir_version = fitting_ir_version(
+            model, goal.target.ir_version if goal.target else None
+        )
+        if goal.target and not obstacles:
+            _require_readable(model, goal.target)
         return obstacles
 
     def _simplify(self, inference: Inference, admits: Callable[[Node], bool] | None) -> None:
@@ -84,6 +94,12 @@ class Transformation:
         done = simplify(inference, self.skip, left, admits)
         self.steps += done.steps
         self.counts += done.counts
+
+
+def _require_readable(model: Model, target: Target) -> None:
+    if findings := [Defect(fault).finding() for fault in model_faults(model, target)]:
+        verdict = f"The model cannot be expressed for {target.name}."
+        raise ModelError("\n".join([verdict, *map(str, findings)]), findings)
 
 
 def _objected(model: Model, goal: Goal) -> list[Obstacle]:

@@ -161,9 +161,10 @@ def _needs(model: Model) -> Iterator[tuple[int, str]]:
             yield since[-1], f"the type {dtypes.name(dtype)}"
 
 
-def fitting_ir_version(model: Model) -> int:
-    """The IR version of the model's opsets, or a later one if its contents need that."""
-    return max(4, max(_needs(model))[0], ir_version_for(model.graph.opsets))
+def fitting_ir_version(model: Model, limit: int | None = None) -> int:
+    """The IR version of the model's opsets up to `limit`, or a later one that its contents need."""
+    usual = ir_version_for(model.graph.opsets)
+    return max(4, max(_needs(model))[0], min(usual, limit or usual))
 
 
 def ir_version_defects(model: Model) -> Iterator[Defect]:

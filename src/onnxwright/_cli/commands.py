@@ -129,6 +129,7 @@ def verify(
 @app.command(epilog="Example: onnxwright check model.onnx --strict --ignore unused-input")
 def check(
     source: In,
+    target: Target = None,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
     ignore: Annotated[
         list[str] | None, Option(metavar="CODE", help="Drop findings with this code. Repeatable.")
@@ -138,12 +139,16 @@ def check(
     json: Json = False,
 ) -> None:
     """Report a model's faults."""
-    result = onnxwright.check(source, ignore=ignore or (), **resizing(input_shape, dim))
+    result = onnxwright.check(
+        source, target=target, ignore=ignore or (), **resizing(input_shape, dim)
+    )
     errors = len(result.errors)
     if json:
         say_json(result.to_json())
     else:
         summaries.show_findings(result.findings)
+        for note in result.notes:
+            say(f"Note: {note}")
         say(f"{counted(errors, 'error')}, {counted(len(result.findings) - errors, 'warning')}.")
     raise Exit(int(bool(result.findings if strict else errors)))
 
@@ -211,3 +216,18 @@ def rules(json: Json = False) -> None:
         say_json({"rules": [{"name": name, "summary": text} for name, text in listed.items()]})
     else:
         say_table(listed.items(), "<<")
+
+
+@app.command(epilog="Example: onnxwright targets tensorrt-8.6")
+def targets(
+    name: Annotated[str | None, Argument(metavar="[NAME|FILE]", help="Show this one.")] = None,
+    json: Json = False,
+) -> None:
+    """List the targets, or show one."""
+    listed = onnxwright.targets(name)
+    if json:
+        say_json({"targets": [target.to_json() for target in listed]})
+    elif name is None:
+        summaries.show_targets(listed)
+    else:
+        summaries.show_target(listed[0])

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 
 from onnxwright._cli.terminal import say, say_table
-from onnxwright._results import Finding, OptimizeResult, Signature, Verification
+from onnxwright._results import Finding, OptimizeResult, Signature, TargetSummary, Verification
 
 
 def counted(count: int, noun: str) -> str:
@@ -59,3 +60,40 @@ def show_signature(signature: Signature) -> None:
                 (side, entry.name, entry.type, "unknown" if entry.shape is None else f"[{sizes}]")
             )
     say_table(rows, "<<<<")
+
+
+def show_targets(targets: Sequence[TargetSummary]) -> None:
+    rows = [
+        (
+            t.name,
+            f"{t.opsets[0]} to {t.opsets[1]}",
+            str(t.ir_version or ""),
+            t.source.split(". ")[0],
+        )
+        for t in targets
+    ]
+    say_table([("Target", "Opsets", "IR", "Source"), *rows], "<<><")
+
+
+def show_target(target: TargetSummary) -> None:
+    operators = ["all standard ones" if kind == "*" else kind for kind in target.operators]
+    facts = {
+        target.name: target.description or "a target",
+        "Source": target.source,
+        "Opsets": f"{target.opsets[0]} to {target.opsets[1]}",
+        "IR version": f"up to {target.ir_version}" if target.ir_version else "any",
+        "Local functions": "read" if target.functions else "not read",
+        "Types": "any" if target.types is None else ", ".join(target.types),
+        "Operators": ", ".join(operators),
+        "Missing": ", ".join(target.missing),
+    }
+    for label, text in facts.items():
+        if text:
+            say(textwrap.fill(f"{label}: {text}", 100, subsequent_indent="  "))
+    titles = {"refused": "Refused", "miscomputed": "Silently miscomputed", "warning": "Doubtful"}
+    for effect, title in titles.items():
+        if conditions := [each for each in target.conditions if each.effect == effect]:
+            say(f"\n{title}:")
+        for each in conditions:
+            line = f"  {', '.join(each.operators).replace('*', 'Any operator')}: {each.message}"
+            say(textwrap.fill(line, 100, subsequent_indent="    "))

@@ -159,7 +159,7 @@ def _opsets(entry: Entry) -> range:
 
 def _types(entry: Entry) -> frozenset[str]:
     if entry.path.parent == _PROFILES:  # These may know types that the installed onnx does not.
-        return frozenset(_TYPES.get(name, name) for name in entry.typed(list))
+        return frozenset(_TYPES.get(name, name) for name in map(str, entry.typed(list)))
     return frozenset(_TYPES[item.choice(_TYPES)] for item in entry.items())
 
 

@@ -36,14 +36,19 @@ def _known(content: Any) -> Any:
     return content
 
 
+def _contents(value: Value) -> Tensor | None:
+    """Runtimes that need a constant take an input's default for one."""
+    return value.tensor if value.constant is None and value.is_input else value.constant
+
+
 def _values(value: Value) -> tuple[Any, ...]:
-    if value.constant is None:
+    if (tensor := _contents(value)) is None:
         return tuple(_known(value.fact.items))
-    return tuple(value.constant.array().ravel().tolist())
+    return tuple(tensor.array().ravel().tolist())
 
 
 def _extreme(value: Value, which: str) -> Any:
-    array = _known(value.constant).array()
+    array = _known(_contents(value)).array()
     if array.size == 0 or value.dtype == dtypes.STRING:
         raise Undecided
     return getattr(array, which)().item()
@@ -55,9 +60,9 @@ def _is_main(graph: Graph | None) -> bool:
 
 PROPERTIES: dict[str, Callable[[Value], Any]] = {
     "present": lambda value: value is not ABSENT,
-    "constant": lambda value: value.constant is not None and not _is_computed(value),
+    "constant": lambda value: _contents(value) is not None and not _is_computed(value),
     "computed": lambda value: value is not ABSENT and not PROPERTIES["constant"](value),
-    "foldable": lambda value: value.constant is not None,
+    "foldable": lambda value: _contents(value) is not None,
     "type": lambda value: _known(type_of(value)),
     "rank": lambda value: _known(value.rank),
     "shape": lambda value: _known(value.shape),

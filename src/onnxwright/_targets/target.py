@@ -77,6 +77,11 @@ class Target:
             return kind not in self.missing and f"{domain}{colons}*" in self.operators
         return opset is None or bool(self._forms(kind, opset))
 
+    @property
+    def notes(self) -> list[str]:
+        """Where the facts come from, for whoever relies on them."""
+        return [f"About {self.name}: {self.source}"] if self.source else []
+
     def has_type(self, value: Value) -> bool:
         name = type_of(value)
         return self.types is None or name is None or name in self.types
