@@ -12,6 +12,7 @@ LAYERS = [
     {"_rules"},
     {"_check", "_lowering", "_verify"},
     {"_precision"},
+    {"_export"},
     {"_api"},
     {"_cli"},
 ]

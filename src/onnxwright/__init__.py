@@ -10,6 +10,7 @@ from onnxwright._errors import ModelError, OnnxwrightError, UsageError, Verifica
 from onnxwright._results import (
     CheckResult,
     Divergence,
+    ExportResult,
     Finding,
     Float16Conversion,
     OptimizeResult,
@@ -24,11 +25,23 @@ from onnxwright._results import (
 from onnxwright._version import __version__
 
 if TYPE_CHECKING:
-    from onnxwright._api import check, optimize, repair, rules, shapes, signature, targets, verify
+    from onnxwright._api import (
+        check,
+        export,
+        optimize,
+        register_lowering,
+        repair,
+        rules,
+        shapes,
+        signature,
+        targets,
+        verify,
+    )
 
 __all__ = [
     "CheckResult",
     "Divergence",
+    "ExportResult",
     "Finding",
     "Float16Conversion",
     "ModelError",
@@ -45,7 +58,9 @@ __all__ = [
     "VerificationError",
     "__version__",
     "check",
+    "export",
     "optimize",
+    "register_lowering",
     "repair",
     "rules",
     "shapes",

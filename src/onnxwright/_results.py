@@ -162,3 +162,16 @@ class TargetSummary(_Result):
     """`*` stands for every standard operator that is not `missing`."""
     missing: list[str]
     conditions: list[TargetCondition]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult(OptimizeResult):
+    """The "before" figures are those of the graph as it is first translated."""
+
+    aten_operators: dict[str, int]
+    decomposed: dict[str, int]
+    """The operators for which PyTorch's own decomposition was used."""
+    seconds: dict[str, float]
+    """For each stage."""
+    output_errors: dict[str, float]
+    """Each output's `max_error` against eager PyTorch."""

@@ -79,4 +79,5 @@ def _source(node: Node | None) -> str | None:
     scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))
     module = scopes[-2] if len(scopes) > 1 else notes.get("namespace")
     parts = [module and f"module {module}", own and f"{own[0][0]}:{own[0][1]}"]
+    parts.append(notes.get("source"))
     return ", ".join(part for part in parts if isinstance(part, str) and part) or None

@@ -1,7 +1,8 @@
 """Each command is a thin shell over one public function."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -231,3 +232,65 @@ def targets(
         summaries.show_targets(listed)
     else:
         summaries.show_target(listed[0])
+
+
+@app.command(
+    epilog="Example: onnxwright export net.py:build net.onnx --input-shape x:batch,3,224,224"
+)
+def export(
+    source: Annotated[
+        str,
+        Argument(
+            help="A .pt2 file, or FILE.py:FUNCTION, which returns a module or (module, args)."
+        ),
+    ],
+    output: Out,
+    input_shape: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME:SIZES",
+            help="An argument of forward, as in x:batch,3,224,224 or ids:1,length=16/int64."
+            " Names are dynamic. Repeatable.",
+        ),
+    ] = None,
+    opset: Opset = None,
+    target: Target = None,
+    verify: Annotated[bool, Option(help="Compare with eager PyTorch.")] = True,
+    strict: StrictVerification = False,
+    dump_program: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the captured program: as .pt2, or as text.")
+    ] = None,
+    trust_pickle: Annotated[
+        bool, Option("--trust-pickle", help="Let a .pt2 file unpickle objects, which can run code.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Export a PyTorch module, and verify the result."""
+    from onnxwright._api.exporting import require_torch
+
+    with _json_on_refusal(json), progress() as stage:
+        stage("Loading PyTorch")
+        require_torch()
+        from onnxwright._export.sources import load_source
+
+        # What the user's code prints is no result.
+        with redirect_stdout(sys.stderr):
+            loaded = load_source(source, input_shape or [], trust_pickle=trust_pickle)
+            result = onnxwright.export(
+                loaded.module,
+                loaded.args,
+                output,
+                loaded.dynamic_shapes,
+                opset,
+                target,
+                verify,
+                kwargs=loaded.kwargs,
+                strict=strict,
+                dump_program=dump_program,
+                progress=stage,
+            )
+    if json:
+        say_json(result.to_json())
+    else:
+        summaries.show_export(result)
+        say(f"Wrote {output}.")

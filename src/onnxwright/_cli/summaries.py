@@ -6,7 +6,14 @@ import textwrap
 from collections.abc import Sequence
 
 from onnxwright._cli.terminal import say, say_table
-from onnxwright._results import Finding, OptimizeResult, Signature, TargetSummary, Verification
+from onnxwright._results import (
+    ExportResult,
+    Finding,
+    OptimizeResult,
+    Signature,
+    TargetSummary,
+    Verification,
+)
 
 
 def counted(count: int, noun: str) -> str:
@@ -97,3 +104,25 @@ def show_target(target: TargetSummary) -> None:
         for each in conditions:
             line = f"  {', '.join(each.operators).replace('*', 'Any operator')}: {each.message}"
             say(textwrap.fill(line, 100, subsequent_indent="    "))
+
+
+def show_export(result: ExportResult) -> None:
+    calls, nodes = sum(result.aten_operators.values()), result.nodes_after
+    say(
+        f"{counted(calls, 'PyTorch call')} became {counted(nodes, 'node')},"
+        f" in {result.bytes_after:,} bytes."
+    )
+    for title, counts in (
+        ("PyTorch", result.aten_operators),
+        ("Decomposed", result.decomposed),
+        ("ONNX", result.operators_after),
+    ):
+        if counts:
+            listed = ", ".join(f"{name} {count}" for name, count in counts.items())
+            say(textwrap.fill(f"{title}: {listed}", 100, subsequent_indent="  "))
+    say("Seconds: " + ", ".join(f"{stage} {spent:.1f}" for stage, spent in result.seconds.items()))
+    for note in result.notes:
+        say(f"Note: {note}")
+    show_verification(result.verification)
+    for name, error in result.output_errors.items():
+        say(f"  Error of '{name}': {error:.1e}")

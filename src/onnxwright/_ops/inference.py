@@ -231,6 +231,11 @@ class Scope:
         finally:
             self.calls = outer
 
+    def named_like(self, fact: Fact, value: Value) -> Fact:
+        """`settle` for a fact that comes from outside inference."""
+        assert value.producer is not None
+        return self.settle(fact, Site(value.producer, [], self, None), value)
+
     def settle(self, fact: Fact, site: Site, value: Value) -> Fact:
         """Give a fresh name to each size that is unknown or too long to be of use."""
         shape = fact.shape

@@ -13,6 +13,7 @@ from onnxwright._ir.graph import ABSENT, RETURN
 from onnxwright._ir.to_proto import write_node
 from onnxwright._ops.effects import is_pure
 from onnxwright._ops.families.quantization import STRUCTURE
+from onnxwright._ops.schemas import schema_for
 from onnxwright._rewrite import ANY, Builder, Editor, Patch, RuleSet
 from onnxwright._runtime import open_session
 
@@ -132,7 +133,9 @@ def _alone(node: Node, sources: list[Value], op: Builder) -> ModelProto:
     """A model of just this node and its constants."""
     payloads = op.editor.model.payloads
     model = ModelProto(ir_version=min(op.editor.model.ir_version, 10))
-    model.opset_import.add(version=op.opset)
+    # The model's opset may be newer than onnxruntime's, though this operator is not.
+    schema = None if node.subgraphs else schema_for(node.op, "", node.opset)
+    model.opset_import.add(version=max(schema.since, 7) if schema else op.opset)
     graphs = [graph for subgraph in node.subgraphs for graph in subgraph.graphs()]
     for value in (*sources, *node.outputs, *(v for graph in graphs for v in graph.values())):
         if not value.name and (value.readers or value.producer is node):

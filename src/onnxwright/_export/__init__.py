@@ -1,0 +1,1 @@
+"""PyTorch to ONNX. Importing this package imports torch."""
