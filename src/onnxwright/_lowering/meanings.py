@@ -10,6 +10,7 @@ import numpy as np
 from onnxwright._dims import UNKNOWN, nonzero
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._lowering.goal import Unlowerable
+from onnxwright._lowering.library.pooling import may_drop_window
 from onnxwright._lowering.restating import operands, restated
 from onnxwright._lowering.spelling import rank_of
 from onnxwright._ops.families.normalization import is_training
@@ -117,6 +118,13 @@ def _group_normalization(node: Node, op: Builder) -> list[Value]:
         op.Reshape(op.Expand(op.Unsqueeze(v, axes=[1]), repeats), [-1]) for v in node.inputs[1:]
     ]
     return restated(node, op, x, *vectors)
+
+
+@_changed("MaxPool AveragePool LpPool", 22)
+def _pool(node: Node, op: Builder) -> list[Value]:
+    if op.opset < 22 and may_drop_window(node):
+        raise Unlowerable("Before opset 22, ceil_mode counts a window that starts in the padding.")
+    return restated(node, op)
 
 
 @_changed("RoiAlign", 16)
