@@ -21,7 +21,7 @@ NEWER = [
     (f"{X} => (y) {{ y = GroupNormalization <num_groups = 2> (x, s, b) }}", {"s": (4,), "b": (4,)}),
     (
         f"{X} => (y, p, q) {{ y, p, q = BatchNormalization <training_mode = 1> (x, s, b, m, v) }}",
-        {name: (4,) for name in "sbmv"},
+        dict.fromkeys("sbmv", (4,)),
     ),
     *(
         (f"{X} => (y) {{ y = {call} (x) }}", {})

@@ -45,7 +45,7 @@ def test_constant_indices_broadcast_over_the_batch(reduction, shape):
     }}"""
     result = lowered(graph(text, k=RANDOM.integers(-5, 5, shape)))
     assert not {"ScatterElements", "Equal"} & set(operators(result.model))
-    assert not result.warnings
+    assert not result.notes
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_constant_behind_views(steps):
     text = f"""(float[n,6] x, float[n,12] u) => (float[n,6] y) {{
         {steps} y = ScatterElements<axis=1, reduction="add">(x, i, u) }}"""
     model = graph(text, k=RANDOM.integers(0, 6, (1, 3, 4)), ones=[1, 1], flat=[-1, 12])
-    assert not lowered(model).warnings
+    assert not lowered(model).notes
 
 
 def test_indices_too_large_to_fold_are_still_constant():
@@ -68,7 +68,7 @@ def test_indices_too_large_to_fold_are_still_constant():
         c = Conv(a, b) f = Flatten(c) k = Cast<to=7>(f) s = Shape(u) i = Expand(k, s)
         y = ScatterElements<axis=1, reduction="max">(x, i, u) }"""
     a, b = np.arange(499, dtype=np.float32), np.eye(100, dtype=np.float32)
-    assert not lowered(graph(text, a=a.reshape(1, 1, -1), b=b[:, None])).warnings
+    assert not lowered(graph(text, a=a.reshape(1, 1, -1), b=b[:, None])).notes
 
 
 def test_a_crowded_target_keeps_tables_proportional_to_the_data():
@@ -85,7 +85,7 @@ def test_run_time_indices_state_their_cost(reduction):
     model = single("float[4,m] x, int64[3,k] i, float[3,k] u", call, of_rank(2))
     inputs = [feeds(model, sizes) for sizes in ([3, 9], [8, 2])]
     inputs[0]["i"] -= 2
-    assert "temporary tensor" in str(lowered(model, inputs).warnings)
+    assert "temporary tensor" in str(lowered(model, inputs).notes)
     assert "ScatterElements" in operators_after(model, inputs, opset=18)
 
 
@@ -104,7 +104,7 @@ def test_scatter_nd(reduction, constant):
     model = single(signature, call, of_rank(3), **({"i": tuples} if constant else {}))
     result = lowered(model)
     assert "ScatterND" not in operators(result.model)
-    assert bool(result.warnings) != constant
+    assert bool(result.notes) != constant
 
 
 @pytest.mark.parametrize("mode", ["linear", "circular"])

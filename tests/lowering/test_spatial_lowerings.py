@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from models import feeds
+from models import feeds, run
 from spatial_cases import SIZES, lowered, of_rank, operators_after, single
 
 import onnxwright
@@ -37,7 +37,7 @@ def test_roi_align_with_half_pixels(mode, ratio):
         " spatial_scale=0.5>(x, r, b)"
     )
     regions = np.float32([[0, 1, 9, 13], [3, 3, 3.5, 4], [-7, 2, 31, 8], [4, 4, 4, 4]])
-    model = single(f"{IMAGE}, float[k,4] r, int64[k] b", call)
+    model = single(f"{IMAGE}, float[k,4] r, int64[k] b", call, opset=16)
     inputs = [feeds(model, s) | {"r": regions, "b": np.arange(4) % s[0]} for s in SIZES]
     assert "RoiAlign" not in operators_after(model, inputs)
 
@@ -50,7 +50,6 @@ def test_roi_align_with_half_pixels(mode, ratio):
         (2, "inverse=0", "l"),
         (2, "inverse=1", ""),
         (2, "inverse=1, onesided=1", ""),
-        (2, "inverse=1, onesided=1", "l"),
     ],
 )
 def test_dft(parts, options, length):
@@ -134,3 +133,12 @@ def test_deform_conv():
 def test_center_crop_pad():
     model = single(IMAGE, "CenterCropPad<axes=[2,3]>(x, s)", s=[8, 7])
     assert "CenterCropPad" not in operators_after(model)
+
+
+@pytest.mark.parametrize("length", [4, 9, 16])
+def test_inverse_real_dft_crops_and_pads_its_spectrum_as_numpy_does(length):
+    model = single("float[n,t,2] x", "DFT<inverse=1, onesided=1>(x, l)", of_rank(3), l=length)
+    given = feeds(model, [2, 7])
+    (actual,) = run(onnxwright.optimize(model, opset=11, verify=False).model, given)
+    expected = np.fft.irfft(given["x"] @ [1, 1j], length)
+    np.testing.assert_allclose(actual[..., 0], expected, atol=1e-5)

@@ -5,12 +5,20 @@ from onnxwright._lowering.library import (
     activations,
     arithmetic,
     attention,
+    col2im,
     containers,
+    convolutions,
     element_types,
+    fourier,
     layout,
     normalizations,
+    padding,
+    pooling,
     products,
     reductions,
+    resizing,
+    sampling,
+    scatter,
 )
 
 LOWERINGS: list[Lowering] = [
@@ -23,4 +31,12 @@ LOWERINGS: list[Lowering] = [
     *normalizations.LOWERINGS,
     *products.LOWERINGS,
     *reductions.LOWERINGS,
+    *col2im.LOWERINGS,
+    *convolutions.LOWERINGS,
+    *fourier.LOWERINGS,
+    *padding.LOWERINGS,
+    *pooling.LOWERINGS,
+    *resizing.LOWERINGS,
+    *sampling.LOWERINGS,
+    *scatter.LOWERINGS,
 ]
