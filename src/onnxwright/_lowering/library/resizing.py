@@ -73,11 +73,12 @@ def _changed_axes(node: Node, x: Term, cropping: bool) -> list[_Axis]:
             new, items = sizes.entry(position), sizes.value.fact.items
             scale = new.to(_FLOAT) / old.to(_FLOAT)
             same = items and items[position] is not UNKNOWN and items[position] == shape[axis]
-            idle = same and not cropping and _policy(node) == "stretch"
+            idle = bool(same) and not cropping and _policy(node) == "stretch"
         else:
             assert scales is not None
             scale, fixed = scales.entry(position), scales.value.constant
-            new, idle = (old.to(_FLOAT) * scale).to(_INT), fixed and fixed.array()[position] == 1
+            new = (old.to(_FLOAT) * scale).to(_INT)
+            idle = fixed is not None and fixed.array()[position] == 1
         if not idle:
             found.append(_Axis(position, axis, old, new, scale))
     if not by_sizes or _policy(node) == "stretch":
