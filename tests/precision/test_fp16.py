@@ -209,3 +209,15 @@ def test_the_summary_has_the_error(tmp_path, capsys):
     summary = capsys.readouterr().out
     assert "Converted 1 node to float16." in summary
     assert "largest relative error" in summary
+
+
+def test_what_leads_to_a_decision_stays_float32_if_float16_tips_it():
+    model = graph(
+        """(float[64, 1] x, float[N, 32] z) => (int64[64, 1] best, float[N, 32] y) {
+            a = MatMul(x, close) best = ArgMax <axis = 1> (a) y = MatMul(z, w)
+        }""",
+        close=np.float32([[2048, 2049]]),
+        w=W,
+    )
+    result = halved(model)
+    assert (result.fp16.converted, result.fp16.kept) == (1, {"decision": 1})

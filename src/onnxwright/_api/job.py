@@ -60,7 +60,6 @@ class Job:
             self.notes = ["The model holds a training step that reads its graph, so that stays."]
         elif (obstacles := self.transformation.apply(inference)) and goal:
             raise refusal(obstacles, goal, lambda: Examination(self.source).inference)
-        self.notes += self.halving.notes if self.halving else []
         model.graph.declared_outputs = self.outputs
         require_as_precise(self.signature, _signature_after(model))
         self.result = self.source.revised(model_to_proto(model))

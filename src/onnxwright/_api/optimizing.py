@@ -77,6 +77,7 @@ def optimize(
             if fp16 and verification.status != "failed":
                 verification = _halved(job, judge, verification)
         half = job.halving.report if job.halving else None
+        job.notes += job.halving.notes if job.halving else []
         after = count_operators(job.result.proto)
         in_memory = materialize(job.result.proto, job.result.payloads) if output is None else None
         result = OptimizeResult(
@@ -118,6 +119,7 @@ class _Judge:
 
     def allow_float16(self) -> list[Feeds]:
         """Judge with the tolerance of float16 from now on. Return the inputs that are used."""
+        self._fallback = None
         self._verifier.allow_float16()
         return self._verifier.reference.found_feeds()
 
@@ -132,7 +134,12 @@ class _Judge:
 
 def _halved(job: Job, judge: _Judge, so_far: Verification) -> Verification:
     """Run again with float16, and judge that if it has changed anything."""
-    job.halving = Halving(judge.allow_float16())
-    job.run()
-    report = job.halving.report
-    return judge(job.staged.path) if report and report.converted else so_far
+    samples = judge.allow_float16()
+    for exact_decisions in (False, True):
+        job.halving = halving = Halving(samples, exact_decisions)
+        job.run()
+        changed = halving.report and halving.report.converted
+        verification = judge(job.staged.path) if changed else so_far
+        if verification.status != "failed" or not halving.decides:
+            break
+    return verification

@@ -19,18 +19,18 @@ _LARGEST_MEASURED = _LARGEST / 4
 _SMALLEST = 2.0**-14
 """Below this, float16 loses digits, and some hardware computes with 0."""
 
-RANGE, SENSITIVE, COORDINATES = "range", "sensitive", "coordinates"
+RANGE, SENSITIVE, COORDINATES, DECISION = "range", "sensitive", "coordinates", "decision"
 QUANTIZATION, UNSUPPORTED, ISOLATED = "quantization", "unsupported", "isolated"
 
 
 def choose(
-    graph: Graph, peaks: Mapping[Value, float], goal: Goal | None
+    graph: Graph, peaks: Mapping[Value, float], goal: Goal | None, deciding: set[Node]
 ) -> tuple[list[Node], dict[Node, str]]:
     """The nodes to convert, and the reason for each other one that gives float32."""
     hazards = _Hazards(graph, peaks)
     halved, kept = dict[Node, None](), dict[Node, str]()
     for node in _in_order(graph):
-        reason = hazards.visit(node)
+        reason = hazards.visit(node) or (DECISION if node in deciding else None)
         if not floats(node.outputs) or node.kind == "Constant" or node.subgraphs:
             continue
         if reason or not operators.supports_float16(node, goal):

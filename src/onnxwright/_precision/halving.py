@@ -14,20 +14,35 @@ from onnxwright._precision.conversion import convert
 from onnxwright._precision.peaks import measured_peaks
 from onnxwright._results import Float16Conversion
 from onnxwright._verify.feeds import Feeds
+from onnxwright._verify.intermediates import decisions, upstream
 
 
 @dataclass
 class Halving:
-    """`samples` are the inputs on which the ranges of activations are measured."""
+    """`samples` are the inputs on which the ranges of activations are measured.
+
+    With `exact_decisions`, all that leads to a rounding or ranking of floats stays float32.
+    """
 
     samples: Sequence[Feeds]
+    exact_decisions: bool = False
+    decides: bool = False
+    """Whether the model rounds or ranks floats at all."""
     report: Float16Conversion | None = None
     notes: list[str] = field(default_factory=list)
 
     def apply(self, model: Model, goal: Goal | None) -> None:
         Inference(model).run()
         peaks = measured_peaks(model, self.samples)
-        halved, kept = choose(model.graph, peaks, goal)
+        deciding = decisions(model.graph)
+        self.decides = bool(deciding)
+        sources = upstream(deciding) if self.exact_decisions else []
+        halved, kept = choose(model.graph, peaks, goal, {v.producer for v in sources if v.producer})
+        if sources:
+            self.notes.append(
+                "With float16 throughout, the results differed too much. So all that the model"
+                " rounds, ranks or compares is computed in float32."
+            )
         unmeasured = [
             node
             for node in halved

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxwright._ir import Fact, Node, Tensor, Value, dtypes
+from onnxwright._ir import Array, Fact, Node, Tensor, Value, dtypes
 from onnxwright._lowering import Goal
 from onnxwright._ops.families.generators import RANDOM
 from onnxwright._ops.schemas import schema_for
@@ -72,7 +72,15 @@ def data_slots(node: Node) -> list[int]:
 
 
 def halved_tensor(tensor: Tensor) -> Tensor:
-    return Tensor.computed(dtypes.FLOAT16, tensor.shape, lambda a: a.astype(np.float16), tensor)
+    def rounded() -> Array:
+        result, start = np.empty(tensor.size, np.float16), 0
+        for chunk in tensor.chunks():
+            part = np.frombuffer(chunk, np.float32)
+            result[start : start + part.size] = part
+            start += part.size
+        return result
+
+    return Tensor.computed(dtypes.FLOAT16, tensor.shape, rounded)
 
 
 def halved_attributes(node: Node) -> dict[str, object]:

@@ -97,6 +97,8 @@ class Verifier:
                 "Rounding alone changes the results on these inputs. Pass real ones with --inputs."
             )
             return Verification(status="skipped", reason=reason)
+        if self._halved and self.worst > self.tolerance:
+            self.notes.append("This model magnifies rounding errors. Test it on your own data.")
         runs, notes = [trial.shapes for trial in compared], reference.gaps() + self.notes
         return Verification(status="passed", runs=runs, max_error=self.worst, notes=notes)
 
@@ -141,7 +143,10 @@ class Verifier:
                     noise = _distance(wanted, noisy[index].get(name, wanted)).error
                     # Where rounding changes everything, it may also change a data-dependent size.
                     chaotic = noise > _MOST_NOISE and name in self._sized_by_data
-                    if apart.error > max(limit, _NOISE_FACTOR * noise) and not chaotic:
+                    allowed = _NOISE_FACTOR * noise
+                    if self._halved and noise <= _MOST_NOISE:
+                        allowed = min(allowed, _MOST_NOISE)
+                    if apart.error > max(limit, allowed) and not chaotic:
                         raise _Mismatch(f"'{name}' differs: {apart.detail}.", trial)
                     if apart.error > _MOST_NOISE:
                         self.notes.append(f"Rounding alone changes '{name}' on {trial.shapes}.")
