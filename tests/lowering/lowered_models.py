@@ -1,5 +1,8 @@
 """Convert a model, and compare it with the original on onnxruntime."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import onnx
 from models import feeds, operators, run
@@ -18,11 +21,11 @@ def converted(model, opset):
 
 def without(model, *lacking):
     """The model for a target that has every operator but these."""
-    from onnxwright._targets import Target
-
-    kinds = frozenset(schema.name for schema in onnx.defs.get_all_schemas()) - {*lacking}
-    target = Target("partial", range(11, 30), operators=kinds)
-    result = onnxwright.optimize(model, target=target, verify=False).model
+    lines = ["format = 1", "opsets = [11, 29]", "[operators]", '"*" = true']
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, "partial.toml")
+        target.write_text("\n".join(lines + [f"{kind} = false" for kind in lacking]))
+        result = onnxwright.optimize(model, target=target, verify=False).model
     assert not {*lacking} & {*operators(result)}
     return result
 

@@ -12,9 +12,7 @@ QKV = "(float[N, 4, L, 8] q, float[N, 2, S, 8] k, float[N, 2, S, 6] v"
 ROPE = {"c": (8, 2), "s": (8, 2)}
 NEWER = [
     (
-        f"{X} => (y, m, d) {{ y, m, d = LayerNormalization <axis = 2> (t, s, b) }}".replace(
-            "W] x", "3] t"
-        ),
+        "(float[N, W, 3] x) => (y, m, d) { y, m, d = LayerNormalization <axis = 2> (x, s, b) }",
         {"s": (3,), "b": (3,)},
     ),
     ("(float[N, 4, 3] x) => (y) { y = RMSNormalization <axis = 1> (x, s) }", {"s": (4, 3)}),
@@ -46,22 +44,26 @@ NEWER = [
         {"a": [1]},
     ),
     (
-        "(int32[N] a, int32[N] b, float[N] c) => (y, z) { y = GreaterOrEqual (a, b) f = CastLike (a, c) z = LessOrEqual (f, c) }",
+        "(int32[N] a, int32[N] b, float[N] c) => (y, z)"
+        " { y = GreaterOrEqual (a, b) f = CastLike (a, c) z = LessOrEqual (f, c) }",
         {},
     ),
     ("(float[N, 4, W] x, int64[N, 2, 1] i) => (y) { y = GatherND <batch_dims = 1> (x, i) }", {}),
     (
-        "(float[N, 4] x, int64[N] t) => (y) { y = SoftmaxCrossEntropyLoss <ignore_index = 7> (x, t, w) }",
+        "(float[N, 4] x, int64[N] t) => (y)"
+        " { y = SoftmaxCrossEntropyLoss <ignore_index = 7> (x, t, w) }",
         {"w": (4,)},
     ),
     (f"{QKV}) => (y) {{ y = Attention <is_causal = 1, softcap = 2.0> (q, k, v) }}", {}),
     (f"{QKV}, bool[L, S] m) => (y) {{ y = Attention (q, k, v, m) }}", {}),
     (
-        "(float[N, 3, L, 6] x, int64[N, L] p) => (y) { y = RotaryEmbedding <rotary_embedding_dim = 4> (x, c, s, p) }",
+        "(float[N, 3, L, 6] x, int64[N, L] p) => (y)"
+        " { y = RotaryEmbedding <rotary_embedding_dim = 4> (x, c, s, p) }",
         ROPE,
     ),
     (
-        "(float[N, L, 8] x, int64[N, L] p) => (y) { y = RotaryEmbedding <interleaved = 1, num_heads = 2> (x, c, s, p) }",
+        "(float[N, L, 8] x, int64[N, L] p) => (y)"
+        " { y = RotaryEmbedding <interleaved = 1, num_heads = 2> (x, c, s, p) }",
         ROPE,
     ),
     (f"{X} => (y) {{ o = Optional (x) y = OptionalGetElement (o) }}", {}),
@@ -111,12 +113,14 @@ LACKING = [
     ("DynamicQuantizeLinear", f"{X} => (y, s, z) {{ y, s, z = DynamicQuantizeLinear (x) }}", {}),
     (
         "SequenceAt",
-        f"{X} => (y) {{ n = Neg (x) s = SequenceConstruct (x, n, x) t = SequenceErase (s, i) y = SequenceAt (t, i) }}",
+        f"{X} => (y) {{ n = Neg (x) s = SequenceConstruct (x, n, x) t = SequenceErase (s, i)"
+        f" y = SequenceAt (t, i) }}",
         {"i": 0},
     ),
     (
         "ConcatFromSequence",
-        f"{X} => (y) {{ s = SplitToSequence <axis = 1> (x, i) y = ConcatFromSequence <axis = 0> (s) }}",
+        f"{X} => (y)"
+        f" {{ s = SplitToSequence <axis = 1> (x, i) y = ConcatFromSequence <axis = 0> (s) }}",
         {"i": 2},
     ),
 ]

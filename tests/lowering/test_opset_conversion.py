@@ -60,7 +60,8 @@ def test_subgraphs_are_converted(own, opset):
             then_branch = a () => (float[N, 3, W] p) { p = Softmax <axis = 1> (x) },
             else_branch = b () => (float[N, 3, W] q) {
                 q = Loop (n, , x) <body = body (int64 i, bool go, float[N, 3, W] s)
-                    => (bool on, float[N, 3, W] t) { on = Identity (go) t = LogSoftmax <axis = 0> (s) }>
+                    => (bool on, float[N, 3, W] t) {
+                        on = Identity (go) t = LogSoftmax <axis = 0> (s) }>
             }>
     }"""
     model = graph(text, own, n=20)
@@ -69,7 +70,10 @@ def test_subgraphs_are_converted(own, opset):
 
 @pytest.mark.parametrize("own, mode, opset", [(16, "bicubic", 20), (20, "linear", 16)])
 def test_grid_sample_modes_are_renamed(own, mode, opset):
-    text = f'(float[N, 2, H, W] x, float[N, 3, 3, 2] g) => (y) {{ y = GridSample <mode = "{mode}"> (x, g) }}'
+    text = (
+        "(float[N, 2, H, W] x, float[N, 3, 3, 2] g) => (y)"
+        f' {{ y = GridSample <mode = "{mode}"> (x, g) }}'
+    )
     model = graph(text, own)
     compare(model, converted(model, opset))
 
