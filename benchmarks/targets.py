@@ -20,8 +20,8 @@ def outcome(model, target):
         try:
             result = onnxwright.optimize(model, output, target=target, inputs=feeds)
         except onnxwright.ModelError as error:
-            first = error.findings[0] if error.findings else None
-            return f"{errors}, refused: {f'{first.place.split()[0]}: {first.message}' if first else error}"
+            reasons = (f"{each.place.split()[0]}: {each.message}" for each in error.findings)
+            return f"{errors}, refused: {next(reasons, error)}"
         except onnxwright.VerificationError as error:
             return f"{errors}, FAILED: {error}"
         if left := onnxwright.check(output, target=target).errors:

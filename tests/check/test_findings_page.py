@@ -55,6 +55,12 @@ def test_example_gives_its_code(code, severity, repaired, text):
         with pytest.raises(onnxwright.ModelError, match=code):
             onnxwright.optimize(model, opset=11)
         return
+    if code.startswith("target-"):
+        target = re.search(rf"(?s)## `{code}`.*?`--target (\S+)`", PAGE)[1]
+        found = onnxwright.check(model, target=target).findings
+        assert {(finding.code, finding.severity) for finding in found} == {(code, severity)}
+        assert onnxwright.check(model).findings == []
+        return
     (finding,) = onnxwright.check(model).findings
     assert (finding.code, finding.severity, finding.repairable) == (code, severity, bool(repaired))
     if repaired:
