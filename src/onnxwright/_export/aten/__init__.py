@@ -1,5 +1,35 @@
 """Importing a family registers its translations of ATen operators."""
 
-from onnxwright._export.aten import arithmetic, indexing, masks, numbers, slicing, views
+from onnxwright._export.aten import (
+    activations,
+    arithmetic,
+    creation,
+    functions,
+    indexing,
+    joins,
+    logic,
+    masks,
+    numbers,
+    positions,
+    products,
+    reductions,
+    slicing,
+    views,
+)
 
-__all__ = ["arithmetic", "indexing", "masks", "numbers", "slicing", "views"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "creation",
+    "functions",
+    "indexing",
+    "joins",
+    "logic",
+    "masks",
+    "numbers",
+    "positions",
+    "products",
+    "reductions",
+    "slicing",
+    "views",
+]
