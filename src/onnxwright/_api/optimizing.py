@@ -21,7 +21,7 @@ from onnxwright._precision import Halving
 from onnxwright._results import OptimizeResult, Verification
 from onnxwright._rules import PASSES, RULES
 from onnxwright._targets import TargetSource, load_target
-from onnxwright._verify import GivenInputs, Verifier
+from onnxwright._verify import GivenInputs, Verifier, confirmed_on
 from onnxwright._verify.feeds import Feeds
 
 
@@ -76,6 +76,8 @@ def optimize(
             # Only now, so that a bad rewrite cannot hide in the tolerance of float16.
             if fp16 and verification.status != "failed":
                 verification = _halved(job, judge, verification)
+            if wanted and verification.status == "passed":
+                verification = judge.on_runtime(wanted.runtime, staged.path, verification)
         half = job.halving.report if job.halving else None
         job.notes += job.halving.notes if job.halving else []
         after = count_operators(job.result.proto)
@@ -122,6 +124,11 @@ class _Judge:
         self._fallback = None
         self._verifier.allow_float16()
         return self._verifier.reference.found_feeds()
+
+    def on_runtime(
+        self, runtime: str | None, candidate: Path, so_far: Verification
+    ) -> Verification:
+        return confirmed_on(runtime, candidate, self._verifier, so_far)
 
     def __call__(self, candidate: Path) -> Verification:
         verification = self._verifier.judge(read(candidate), locate=False)

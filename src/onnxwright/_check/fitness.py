@@ -28,6 +28,10 @@ def model_faults(model: Model, target: Target) -> Iterator[Fault]:
                     f"{side} '{value.name}' has the type {type_of(value)}, which {name} lacks."
                 )
                 yield Fault("target-type", message)
+    for value in () if target.constant_outputs else graph.outputs:
+        if value.constant is not None:
+            message = f"Output '{value.name}' is a constant, which {name} cannot return."
+            yield Fault("target-refuses", message)
 
 
 def node_faults(inference: Inference, target: Target) -> Iterator[Fault]:

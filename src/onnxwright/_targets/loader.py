@@ -23,9 +23,10 @@ FORMAT = 1
 _PROFILES = Path(__file__).parent / "profiles"
 _MOST_ANCESTORS = 32
 _MERGED = ("operators", "conditions")
+_ABILITIES = ("functions", "constant_outputs", "exact_integers")
 _KEYS = (
     *("format", "extends", "description", "source", "runtime"),
-    *("opsets", "ir_version", "functions", "types", *_MERGED),
+    *("opsets", "ir_version", "types", *_ABILITIES, *_MERGED),
 )
 _TYPES = {
     spelling: element_name(number)
@@ -114,6 +115,9 @@ def _build(path: Path) -> Target:
     def text(key: str) -> str:
         return " ".join(keys[key].typed(str).split()) if key in keys else ""
 
+    def is_able(key: str) -> bool:
+        return key not in keys or keys[key].typed(bool)
+
     runtimes = ("onnxruntime", "openvino", "opencv")
     return Target(
         name=path.name.removesuffix(".toml"),
@@ -124,7 +128,9 @@ def _build(path: Path) -> Target:
         forms=forms,
         types=_types(keys["types"]) if "types" in keys else None,
         conditions=tuple(_condition(e) for e in conditions.values() if e.content is not False),
-        functions="functions" not in keys or keys["functions"].typed(bool),
+        functions=is_able("functions"),
+        constant_outputs=is_able("constant_outputs"),
+        exact_integers=is_able("exact_integers"),
         runtime=keys["runtime"].choice(runtimes) if "runtime" in keys else None,
         description=text("description"),
         source=text("source"),

@@ -67,6 +67,8 @@ class Target:
     types: frozenset[str] | None = None
     conditions: tuple[Condition, ...] = ()
     functions: bool = True
+    constant_outputs: bool = True
+    exact_integers: bool = True
     runtime: str | None = None
     description: str = ""
     source: str = ""

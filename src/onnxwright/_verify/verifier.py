@@ -20,7 +20,7 @@ from onnxwright._verify.reference import Reference, Trial
 _TOLERANCES = {dtypes.BFLOAT16: 3e-2, dtypes.FLOAT16: 4e-3, dtypes.FLOAT: 1e-4, dtypes.DOUBLE: 1e-7}
 _HALVED_TOLERANCE = 3e-2
 _HALVED_TIE_SHARE = 1e-2
-_NOISE_FACTOR = 8
+NOISE_FACTOR = 8
 _MOST_NOISE = 0.3
 _TIE_SHARE = 1e-4
 _MOST_WATCHED = 24
@@ -136,14 +136,14 @@ class Verifier:
         for index, (trial, got) in enumerate(zip(trials, results)):
             for name in names:
                 wanted = trial.results[name]
-                apart = _distance(wanted, got[name])
+                apart = result_distance(wanted, got[name])
                 limit = self.tie_share if apart.discrete else self.tolerance
                 if apart.error > limit * (1 if apart.discrete else _FAINT):
                     noisy = noisy or self.reference.nudged_results(trials, watch)
-                    noise = _distance(wanted, noisy[index].get(name, wanted)).error
+                    noise = result_distance(wanted, noisy[index].get(name, wanted)).error
                     # Where rounding changes everything, it may also change a data-dependent size.
                     chaotic = noise > _MOST_NOISE and name in self._sized_by_data
-                    allowed = _NOISE_FACTOR * noise
+                    allowed = NOISE_FACTOR * noise
                     if self._halved and noise <= _MOST_NOISE:
                         allowed = min(allowed, _MOST_NOISE)
                     if apart.error > max(limit, allowed) and not chaotic:
@@ -177,11 +177,11 @@ class Verifier:
         healed, clear = set[Value](), dict[Value, str]()
         for value in (*values, *outputs):
             result = wanted.results[value.name]
-            apart = _distance(result, got[value.name])
-            noise = _distance(result, noisy.get(value.name, result)).error
+            apart = result_distance(result, got[value.name])
+            noise = result_distance(result, noisy.get(value.name, result)).error
             if apart.error <= max(_FAINT * self.tolerance, _FAINT_NOISE_FACTOR * noise):
                 healed.add(value)
-            elif apart.error > max(_CLEAR * self.tolerance, _NOISE_FACTOR * noise):
+            elif apart.error > max(_CLEAR * self.tolerance, NOISE_FACTOR * noise):
                 clear[value] = apart.detail
         for value in reversed(upstream(outputs, healed.__contains__)):
             if value in clear:
@@ -242,6 +242,6 @@ def _widened(got: dict[str, Any], trial: Trial, watch: Sequence[str]) -> dict[st
     }
 
 
-def _distance(wanted: Any, got: Any) -> Distance:
+def result_distance(wanted: Any, got: Any) -> Distance:
     # Runtimes compute a saturated activation to an absolute precision only.
     return distance(wanted, got, 0.0 if is_telling(wanted) else 1e-2)

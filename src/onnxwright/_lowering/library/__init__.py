@@ -13,6 +13,7 @@ from onnxwright._lowering.library import (
     layout,
     normalizations,
     padding,
+    plain_forms,
     pooling,
     products,
     reductions,
@@ -23,6 +24,7 @@ from onnxwright._lowering.library import (
 
 LOWERINGS: list[Lowering] = [
     *element_types.LOWERINGS,  # First, since an operator in a wider type beats its parts.
+    *plain_forms.LOWERINGS,  # Likewise, an operator on plainer operands.
     *activations.LOWERINGS,
     *arithmetic.LOWERINGS,
     *attention.LOWERINGS,

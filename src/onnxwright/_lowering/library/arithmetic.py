@@ -19,6 +19,11 @@ def _signed(op: Builder, x: Value) -> Value:
     return cast(op, x, dtypes.INT32 if fits else dtypes.INT64)
 
 
+def _require_exact_integers(goal: Goal) -> None:
+    if goal.target and not goal.target.exact_integers:
+        raise Unlowerable("It computes integers as floats, which loses bits.")
+
+
 def _is_negative(op: Builder, x: Value) -> Value:
     return op.Less(x, op.constant(0, x.dtype))
 
@@ -107,6 +112,7 @@ def _common_bits(op: Builder, a: Value, b: Value, bits: int) -> Value:
 
 @lowering("BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def bitwise(node: Node, op: Builder, goal: Goal) -> Patch:
+    _require_exact_integers(goal)
     dtype = node.output.dtype
     a, b = (_signed(op, value) for value in node.inputs)
     y = common = _common_bits(op, a, b, dtypes.bits(dtype))
@@ -117,6 +123,7 @@ def bitwise(node: Node, op: Builder, goal: Goal) -> Patch:
 
 @lowering("BitwiseNot")
 def bitwise_not(node: Node, op: Builder, goal: Goal) -> Patch:
+    _require_exact_integers(goal)
     x, dtype = _signed(op, node.inputs[0]), node.output.dtype
     ones = -1 if dtype in (*dtypes.SIGNED, dtypes.UINT64) else (1 << dtypes.bits(dtype)) - 1
     return cast(op, op.Sub(op.constant(ones, x.dtype), x), dtype)
@@ -124,6 +131,7 @@ def bitwise_not(node: Node, op: Builder, goal: Goal) -> Patch:
 
 @lowering("BitShift")
 def bit_shift(node: Node, op: Builder, goal: Goal) -> Patch:
+    _require_exact_integers(goal)
     dtype, leftward = node.output.dtype, node.attributes["direction"] == "LEFT"
     if dtype == dtypes.UINT64 and not leftward:
         return None

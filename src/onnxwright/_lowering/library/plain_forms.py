@@ -1,0 +1,240 @@
+"""The same operator on operands of a plainer form, for runtimes that mishandle the general one.
+
+OpenCV holds every tensor as a float matrix, so vectors, constant masks and integers need care.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxwright._ir import Node, Shape, Value, dtypes
+from onnxwright._lowering.goal import Goal, Lowerings
+from onnxwright._ops.parameters import REDUCTIONS, constant_ints
+from onnxwright._rewrite import Builder, Patch
+from onnxwright._rules.matching import scalar
+from onnxwright._rules.parts import Bounds, bounds, sliced
+from onnxwright._rules.views import constant_target
+
+lowering = LOWERINGS = Lowerings()
+
+_BROADCASTING = (
+    "Add Sub Mul Div Pow Min Max Sum Mean Where Equal Less LessOrEqual Greater GreaterOrEqual"
+).split()
+
+
+def _helps(goal: Goal, node: Node, new: Value) -> bool:
+    """Whether the node behind `new` is rid of one of the objections to `node`."""
+    assert new.producer
+    return bool(set(goal.objections(node)) - set(goal.objections(new.producer)))
+
+
+def _widened(op: Builder, x: Value, axes: Sequence[int]) -> Value:
+    return op.Unsqueeze(x, axes=list(axes)) if axes else x
+
+
+def _in_shape(op: Builder, x: Value, shape: Shape | None) -> Value | None:
+    target = None if shape is None else constant_target(x.shape, shape)
+    return None if target is None else op.Reshape(x, target)
+
+
+@lowering("Squeeze", "Unsqueeze")
+def view_by_reshape(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, axes, rank = node.inputs[0], constant_ints(node, "axes"), node.output.rank
+    if not goal.objections(node):
+        return None
+    if node.op == "Unsqueeze" and x.rank == 1 and rank is not None and axes:
+        ones = {axis % rank for axis in axes}
+        return op.Reshape(x, [1 if axis in ones else -1 for axis in range(rank)])
+    if (result := _in_shape(op, x, node.output.shape)) is not None:
+        return result
+    if node.op == "Squeeze" or not axes or len(axes) < 2 or rank is None:
+        return None
+    for axis in sorted(axis % rank for axis in axes):
+        x = op.Unsqueeze(x, axes=[axis])
+    return x
+
+
+@lowering(*_BROADCASTING)
+def broadcast_vectors_as_rows(node: Node, op: Builder, goal: Goal) -> Patch:
+    if not goal.objections(node) or not node.output.rank:
+        return None
+    ones = range(max(node.output.rank - 1, 1))
+    result = op.like(node, *(_widened(op, x, ones) if x.rank == 1 else x for x in node.inputs))
+    if not _helps(goal, node, result):
+        return None
+    return op.Reshape(result, [-1]) if node.output.rank == 1 else result
+
+
+@lowering("Expand")
+def expand_by_multiplication(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, shape = node.inputs
+    if shape.constant is None or not goal.objections(node) or x.dtype == dtypes.STRING:
+        return None
+    dtype = dtypes.FLOAT if x.dtype == dtypes.BOOL else x.dtype
+    ones = op.constant(np.ones(shape.constant.array()), dtype)
+    if x.dtype == dtypes.BOOL:
+        return op.Cast(op.Mul(op.Cast(x, to=dtype), ones), to=x.dtype)
+    return op.Mul(x, ones)
+
+
+@lowering(
+    *REDUCTIONS,
+    *"ArgMax ArgMin CumSum Gather LayerNormalization LogSoftmax ScatterElements Slice".split(),
+    *"Softmax Split TopK".split(),
+)
+def count_axis_from_front(node: Node, op: Builder, goal: Goal) -> Patch:
+    x = node.inputs[0]
+    if not x.rank or not goal.objections(node):
+        return None
+    if node.op == "CumSum":
+        if (axis := scalar(node.inputs[1])) is None:
+            return None
+        results = op.all_like(node, x, np.int64(axis % x.rank))
+    elif node.op == "Slice" or node.op in REDUCTIONS:
+        if not (axes := constant_ints(node, "axes")):
+            return None
+        results = op.all_like(node, axes=[axis % x.rank for axis in axes])
+    else:
+        last = node.op in ("LayerNormalization", "LogSoftmax", "Softmax", "TopK")
+        results = op.all_like(node, axis=node.attributes.get("axis", -last) % x.rank)
+    return results if _helps(goal, node, results[0]) else None
+
+
+@lowering("Concat", "GatherElements", "ScatterElements", "ScatterND", "Tile")
+def work_on_columns(node: Node, op: Builder, goal: Goal) -> Patch:
+    """With a last axis of size 1, no operand is a vector or an input of the model."""
+    rank = node.output.rank
+    if not rank or not goal.objections(node):
+        return None
+
+    def column(x: Value) -> Value:
+        return op.Unsqueeze(x, axes=[-1 if x.rank is None else x.rank])
+
+    x, *others = node.inputs
+    if node.op == "Tile":
+        result = op.like(node, column(x), op.Concat(others[0], [1], axis=0))
+    elif node.op == "ScatterND":
+        result = op.like(node, column(x), others[0], column(others[1]))
+    else:
+        axis = node.attributes.get("axis", 0) % rank
+        result = op.like(node, *map(column, node.inputs), axis=axis)
+    return op.Squeeze(result, axes=[rank]) if _helps(goal, node, result) else None
+
+
+@lowering("Gather")
+def gather_from_matrices(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, indices = node.inputs
+    if not x.rank or indices.rank is None or not goal.objections(node):
+        return None
+    axis, lacking = node.attributes.get("axis", 0) % x.rank, max(2 - indices.rank, 0)
+    data = _widened(op, x, [1] if x.rank == 1 else [])
+    result = op.Gather(data, _widened(op, indices, range(lacking)), axis=axis)
+    added = [*range(axis, axis + lacking), *([indices.rank + lacking] if x.rank == 1 else [])]
+    return op.Squeeze(result, axes=added) if added and _helps(goal, node, result) else None
+
+
+@lowering("MatMul")
+def multiply_whole_matrices(node: Node, op: Builder, goal: Goal) -> Patch:
+    """Vectors become matrices, and a constant batch gets the batch axes of the result."""
+    a, b = node.inputs
+    if not a.rank or not b.rank or node.output.shape is None or not goal.objections(node):
+        return None
+    batch = node.output.shape[: max(a.rank, b.rank, 2) - 2]
+    left = _widened(op, a, [0] if a.rank == 1 else [])
+    right = _widened(op, b, [1] if b.rank == 1 else [])
+    if b.constant and b.rank > 2 and all(isinstance(size, int) for size in batch):
+        right = op.constant(np.broadcast_to(b.constant.array(), (*batch, *b.constant.shape[-2:])))
+    result = op.like(node, left, right)
+    added = [len(batch) + side for side, x in enumerate(node.inputs) if x.rank == 1]
+    if not _helps(goal, node, result):
+        return None
+    return op.Squeeze(result, axes=added) if added else result
+
+
+@lowering("Slice")
+def reverse_by_gather(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, cuts = node.inputs[0], bounds(node) or {}
+    backward = {axis: cut for axis, cut in cuts.items() if cut.step < 0}
+    if not backward or x.shape is None or not goal.objections(node):
+        return None
+    for axis, (start, end, step) in backward.items():
+        if x.shape is None or not isinstance(size := x.shape[axis], int):
+            return None
+        # Unlike Python, ONNX moves a start that lies before the axis to its first element.
+        x = op.Gather(x, np.arange(size, dtype=np.int64)[max(start, -size) : end : step], axis=axis)
+    forward: dict[int, Bounds] = {axis: cut for axis, cut in cuts.items() if cut.step > 0}
+    return sliced(op, x, forward) if forward else x
+
+
+@lowering("And", "Or", "Xor")
+def logic_by_counting(node: Node, op: Builder, goal: Goal) -> Patch:
+    count = op.Add(*(op.Cast(x, to=dtypes.FLOAT) for x in node.inputs))
+    if node.op == "Xor":
+        return op.Equal(count, np.float32(1))
+    return op.Greater(count, np.float32(1.5 if node.op == "And" else 0.5))
+
+
+@lowering("Where")
+def compute_constant_condition(node: Node, op: Builder, goal: Goal) -> Patch:
+    """`x == x` is 0 or 1 whatever x holds, and keeps the comparison from being folded again."""
+    mask, *choices = node.inputs
+    x = next((each for each in choices if each.constant is None), None)
+    if x is None or not goal.objections(node):
+        return None
+    if node.output.dtype == dtypes.BOOL:
+        return op.Or(op.And(mask, choices[0]), op.And(op.Not(mask), choices[1]))
+    if mask.constant is None:
+        return None
+    anchor = op.Cast(op.Equal(x, x), to=dtypes.FLOAT)
+    threshold = np.where(mask.constant.array(), np.float32(-1), np.float32(2))
+    result = op.like(node, op.Greater(anchor, threshold), *choices)
+    return result if _helps(goal, node, result) else None
+
+
+@lowering("Cast")
+def convert_before_cast(node: Node, op: Builder, goal: Goal) -> Patch:
+    """After this the Cast changes the type alone, so a runtime may skip it."""
+    x, to = node.inputs[0], node.output.dtype
+    if not any(objection.silent for objection in goal.objections(node)):
+        return None
+    if to == dtypes.BOOL:
+        return op.Not(op.Equal(x, op.constant(np.zeros(()), x.dtype)))
+    if x.dtype not in dtypes.FLOATS or to not in dtypes.INTEGERS:
+        return None
+    return op.like(node, op.Floor(op.Mul(op.Sign(x), op.Floor(op.Abs(x)))))
+
+
+@lowering("Div", "Pow")
+def truncate_float_result(node: Node, op: Builder, goal: Goal) -> Patch:
+    """For a target that computes integers as floats anyway, but keeps the fraction."""
+    dtype = node.output.dtype
+    if dtype not in dtypes.INTEGERS or not any(each.silent for each in goal.objections(node)):
+        return None
+    result = op.like(node, *(op.Cast(x, to=dtypes.DOUBLE) for x in node.inputs))
+    return op.Cast(result, to=dtype) if _helps(goal, node, result) else None
+
+
+@lowering("NonMaxSuppression")
+def raise_overlap_threshold(node: Node, op: Builder, goal: Goal) -> Patch:
+    """`overlap > t` is `overlap >= the next float`. The name tells a target that this was done."""
+    given = node.input(3)
+    threshold = 0.0 if given is None else scalar(given)
+    if threshold is None or not goal.objections(node):
+        return None
+    above = max(np.nextafter(np.float32(threshold), np.float32(1)), np.finfo(np.float32).tiny)
+    inclusive = op.constant(np.array([above], np.float32), name="inclusive_iou_threshold")
+    result = op.like(node, *node.inputs[:2], node.input(2), inclusive, node.input(4))
+    return result if _helps(goal, node, result) else None
+
+
+@lowering("DynamicQuantizeLinear")
+def quantize_by_arithmetic(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, zero, top = node.inputs[0], np.float32(0), np.float32(255)
+    low = op.Min(op.ReduceMin(x, keepdims=0), zero)
+    span = op.Sub(op.Max(op.ReduceMax(x, keepdims=0), zero), low)
+    scale = op.Where(op.Equal(span, zero), np.float32(1), op.Div(span, top))
+    offset = op.Round(op.Clip(op.Div(op.Neg(low), scale), zero, top))
+    y = op.Clip(op.Add(op.Round(op.Div(x, scale)), offset), zero, top)
+    return [op.Cast(y, to=dtypes.UINT8), scale, op.Cast(offset, to=dtypes.UINT8)]

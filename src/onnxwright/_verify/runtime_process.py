@@ -1,0 +1,137 @@
+"""Run a model on a deployment runtime, in a child process so that its crash is not ours."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from onnxwright._verify.feeds import Feeds
+
+_MOST_SECONDS = 600
+
+
+class Runtime(NamedTuple):
+    title: str
+    module: str
+    package: str
+    series: str = ""
+    """How the versions that the targets describe begin."""
+    keeps_form: bool = True
+    """Whether results have the model's types and ranks."""
+
+
+RUNTIMES = {
+    "openvino": Runtime("OpenVINO", "openvino", "openvino"),
+    "opencv": Runtime("OpenCV", "cv2", "opencv-python-headless", "4.", keeps_form=False),
+}
+
+
+class RuntimeMissing(Exception):
+    """The runtime is not installed, or not in a version that we describe."""
+
+
+class RuntimeRefusal(Exception):
+    """The runtime raised an error, crashed or hung."""
+
+
+class RuntimeProcess:
+    """Serves any number of models, and starts anew after a crash."""
+
+    def __init__(self, runtime: Runtime, seconds: float = _MOST_SECONDS) -> None:
+        self.runtime, self._seconds = runtime, seconds
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        title, module, package, series, _ = self.runtime
+        if find_spec(module) is None:
+            raise RuntimeMissing(f"{title} is not installed (package {package})")
+        try:
+            self.version = self._start().partition("-")[0]
+        except RuntimeRefusal as refusal:
+            self._stop()
+            raise RuntimeMissing(f"{title} does not start ({refusal})") from None
+        if not self.version.startswith(series):
+            self._stop()
+            raise RuntimeMissing(f"{title} {self.version} is installed, not {series}x")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def run(self, path: Path, outputs: Sequence[str], feeds: Sequence[Feeds]) -> list[Feeds]:
+        """Load the model once, and give the outputs for each of `feeds`."""
+        if self._child is None:
+            self._start()
+        results = self._exchange((str(path), list(outputs), list(feeds)))
+        if any(len(result) != len(outputs) for result in results):
+            raise RuntimeRefusal("it returns another number of outputs")
+        return [dict(zip(outputs, result)) for result in results]
+
+    def in_form_of(self, wanted: Any, got: Any) -> Any:
+        """OpenCV returns floats and has no rank below 2, which a caller has to undo."""
+        if self.runtime.keeps_form or not isinstance(wanted, np.ndarray) or wanted.size != got.size:
+            return got
+        if wanted.ndim < 2:
+            got = got.reshape(wanted.shape)
+        with np.errstate(all="ignore"):
+            typed = got.astype(wanted.dtype)
+        return typed if wanted.dtype.kind == "f" or np.array_equal(typed, got) else got
+
+    def _start(self) -> str:
+        # CI is the only switch that older releases of OpenVINO's telemetry read.
+        quiet = {"OPENVINO_TELEMETRY_OPTOUT": "1", "CI": "true"}
+        worker = Path(__file__).with_name("runtime_worker.py")
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", worker, self.runtime.module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | quiet,
+        )
+        return str(self._exchange(None))
+
+    def _exchange(self, request: object) -> Any:
+        child = self._child
+        assert child and child.stdin and child.stdout
+        watchdog = threading.Timer(self._seconds, child.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            if request is not None:
+                pickle.dump(request, child.stdin)
+                child.stdin.flush()
+            done, value = pickle.load(child.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            status = child.wait()
+            self._stop()
+            raise RuntimeRefusal(
+                f"it crashed, or gave no answer in {self._seconds:g} s (status {status})"
+            ) from None
+        finally:
+            watchdog.cancel()
+        if not done:
+            raise RuntimeRefusal(_gist(value))
+        return value
+
+    def _stop(self) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            with suppress(OSError), child:
+                child.kill()
+
+
+def _gist(message: str) -> str:
+    """An error's text without the places in the runtime's source."""
+    places = r"(Exception from|failed at|OpenCV\([\d.]+\)) \S+:\d+:( error:)?|(?m:^> )"
+    return " ".join(re.sub(places, "", message).split())[:400].rstrip(".")

@@ -1,0 +1,72 @@
+"""The child process in which a deployment runtime runs: `python runtime_worker.py NAME`.
+
+It reads pickled requests from stdin and answers each on stdout. It imports nothing of ours, so
+that it starts fast and shares no library with onnxruntime.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+Run = Callable[[dict[str, Any]], list[Any]]
+
+
+def load_openvino(module: Any, path: str, outputs: list[str]) -> Run:
+    # On a CPU with bfloat16 it would otherwise compute in that.
+    model = module.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        given = {}
+        for index, port in enumerate(model.inputs):
+            # An input that is passed straight through may take the output's name.
+            name = next(iter(port.get_names() & feeds.keys()), None) or list(feeds)[index]
+            given[index] = feeds[name]
+        return list(model(given).to_tuple())
+
+    return run
+
+
+def load_opencv(module: Any, path: str, outputs: list[str]) -> Run:
+    net = module.dnn.readNetFromONNX(path)
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        for name, array in feeds.items():
+            # Python's binding takes an array of three axes for an image with channels.
+            net.setInput(module.Mat(array, wrap_channels=False) if array.ndim == 3 else array, name)
+        return list(net.forward(outputs))
+
+    return run
+
+
+LOADERS = {"openvino": load_openvino, "cv2": load_opencv}
+
+
+def serve(name: str) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def answer(done: bool, value: object) -> None:
+        pickle.dump((done, value), answers)
+        answers.flush()
+
+    try:
+        module = import_module(name)
+    except Exception as error:
+        return answer(False, str(error))
+    answer(True, module.__version__)
+    while sys.stdin.buffer.peek(1):
+        path, outputs, feeds = pickle.load(sys.stdin.buffer)
+        try:
+            run = LOADERS[name](module, path, outputs)
+            answer(True, [[each.copy() for each in run(feed)] for feed in feeds])
+        except Exception as error:  # The runtimes' exceptions share no other base.
+            answer(False, str(error))
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
