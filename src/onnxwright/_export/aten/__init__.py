@@ -5,6 +5,7 @@ from onnxwright._export.aten import (
     arithmetic,
     creation,
     functions,
+    grouping,
     indexing,
     joins,
     logic,
@@ -13,7 +14,9 @@ from onnxwright._export.aten import (
     positions,
     products,
     reductions,
+    scattering,
     slicing,
+    sorting,
     views,
 )
 
@@ -22,6 +25,7 @@ __all__ = [
     "arithmetic",
     "creation",
     "functions",
+    "grouping",
     "indexing",
     "joins",
     "logic",
@@ -30,6 +34,8 @@ __all__ = [
     "positions",
     "products",
     "reductions",
+    "scattering",
     "slicing",
+    "sorting",
     "views",
 ]

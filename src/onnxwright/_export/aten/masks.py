@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxwright._export.aten.positions import as_index, at_least_1d, choose, flat
-from onnxwright._export.context import Context, Operand, aten
+from onnxwright._export.context import Context, Operand, Size, aten
 from onnxwright._ir import Value, dtypes
 
 
@@ -45,3 +45,9 @@ def nonzero(g: Context, x: Value) -> Value:
 def nonzero_by_axis(g: Context, x: Value) -> list[Value]:
     rows = _nonzero_rows(g, x)
     return [g.Gather(rows, axis) for axis in range(max(g.rank(x), 1))]
+
+
+@aten("nonzero_static")
+def nonzero_static(g: Context, x: Value, *, size: Size, fill_value: int = -1) -> Value:
+    filler = g.Expand(g.tensor(fill_value), g.vector([size, g.rank(x)]))
+    return g.Slice(g.Concat(nonzero(g, x), filler, axis=0), [0], g.vector([size]), [0])

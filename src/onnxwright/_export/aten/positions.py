@@ -51,12 +51,6 @@ def transposed(g: Context, x: Value, order: Sequence[int]) -> Value:
     return x if list(order) == sorted(order) else g.Transpose(x, perm=list(order))
 
 
-def moved(g: Context, x: Value, source: int, target: int) -> Value:
-    order = [axis for axis in range(g.rank(x)) if axis != source]
-    order.insert(target, source)
-    return transposed(g, x, order)
-
-
 def filled(g: Context, number: Operand, like: Value, dtype: int | None = None) -> Value:
     return g.Expand(g.tensor(number, dtype), g.Shape(like))
 
@@ -65,3 +59,18 @@ def choose(g: Context, condition: Value, chosen: Value, other: Value) -> Value:
     if chosen.dtype == dtypes.BOOL:  # Few runtimes have a Where for booleans.
         return g.Or(g.And(condition, chosen), g.And(g.Not(condition), other))
     return g.Where(condition, chosen, other)
+
+
+def wrapped(g: Context, index: Value, size: Size) -> Value:
+    """Indices that may count from the end, counted from the start."""
+    return g.Where(g.Less(index, 0), g.Add(index, as_index(g, size)), index)
+
+
+def spread(g: Context, vector: Value, axis: int, like: Value) -> Value:
+    """A vector along one axis, repeated to the shape of `like`."""
+    return g.Expand(along(g, vector, axis, g.rank(like)), g.Shape(like))
+
+
+def restored(g: Context, x: Value, order: Sequence[int]) -> Value:
+    """Undo `transposed`."""
+    return transposed(g, x, [order.index(axis) for axis in range(len(order))])

@@ -13,6 +13,8 @@ from onnxwright._export.aten.positions import (
     count_up,
     flat,
     from_start,
+    restored,
+    spread,
     transposed,
 )
 from onnxwright._export.context import Context, Size, Symbolic, aten
@@ -92,8 +94,7 @@ def diagonal(g: Context, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
 
 
 def _replaced(g: Context, x: Value, axis: int, places: Value, source: Value) -> Value:
-    indices = g.Expand(along(g, places, axis, g.rank(x)), g.Shape(source))
-    return g.ScatterElements(x, indices, g.tensor(source), axis=axis)
+    return g.ScatterElements(x, spread(g, places, axis, source), g.tensor(source), axis=axis)
 
 
 @aten("diagonal_scatter")
@@ -103,7 +104,7 @@ def diagonal_scatter(
     order, merged, places = _diagonal_places(g, x, offset, dim1, dim2)
     merged = _replaced(g, merged, g.rank(merged) - 1, places, source)
     split = g.reshape(merged, [g.size(x, axis) for axis in order])
-    return transposed(g, split, [order.index(axis) for axis in range(len(order))])
+    return restored(g, split, order)
 
 
 def _spliced(g: Context, x: Value, dim: int, start: Size, end: Size, source: Value) -> Value:
@@ -186,5 +187,4 @@ def as_strided_scatter(
     stored = transposed(g, x, order)
     places = flat(g, _strided_places(g, sizes, strides, offset))
     memory = g.ScatterElements(flat(g, stored), places, flat(g, g.tensor(source)))
-    restored = g.reshape(memory, g.shape(stored))
-    return transposed(g, restored, [order.index(axis) for axis in range(len(order))])
+    return restored(g, g.reshape(memory, g.shape(stored)), order)
