@@ -119,3 +119,11 @@ def test_conv_transpose_gets_explicit_pads(image, options):
     call = f"ConvTranspose<strides=[2,2], {options}>(x, k, b)"
     result = lowered(single(image, call, k=(2, 3, 3, 3), b=(3,)), target=TARGET)
     assert "auto_pad" not in str(result.model.graph.node)
+
+
+def test_lp_pool_of_a_power_that_the_target_lacks():
+    model = single(
+        IMAGE, 'LpPool<p=3, kernel_shape=[2,3], strides=[1,2], auto_pad="SAME_LOWER">(x)'
+    )
+    assert "LpPool" not in operators_after(model, target=TARGET)
+    assert "LpPool" in operators_after(model)

@@ -62,7 +62,8 @@ def may_drop_window(node: Node) -> bool:
 
 def _needs_gathers(node: Node, goal: Goal) -> bool:
     indexed = any(value.readers for value in node.outputs[1:])
-    return indexed or not goal.has(node.op) or any(w.extent > w.size for w in _windows(node))
+    dilated = any(window.extent > window.size for window in _windows(node))
+    return indexed or dilated or bool(goal.objections(node))
 
 
 @lowering(*_POOLS)

@@ -37,7 +37,7 @@ def _policy(node: Node) -> str:
 def gather_resized(node: Node, op: Builder, goal: Goal) -> Patch:
     cropping = _coordinates(node) == "tf_crop_and_resize"
     special = cropping or _coordinates(node) == "half_pixel_symmetric" or _policy(node) != "stretch"
-    if goal.has(node.op) and not special and not node.attributes.get("antialias"):
+    if not (special or node.attributes.get("antialias") or goal.objections(node)):
         return None
     (given,) = inputs(node, op, 1)
     nearest = node.attributes.get("mode", "nearest") == "nearest"
