@@ -181,6 +181,9 @@ def _along_axes() -> Iterator[tuple[str, list, dict]]:
         yield "Reshape", [x, _ints(1, 1, -1, 3)], {}
         yield "Tile", [x, _ints(*[2] * rank)], {}
         yield "ReduceMax", [x], {"keepdims": 0}
+        for axes in itertools.chain(*(itertools.combinations(range(rank), n) for n in (2, 3, 4))):
+            yield "ReduceMean", [x], {"axes": axes}
+            yield "ReduceMin", [x], {"axes": [axis - rank for axis in axes], "keepdims": 0}
         yield "BatchNormalization", [x, "c4", "c4", "c4", np.ones(4, np.float32)], {}
         yield "InstanceNormalization", [x, "c4", "c4"], {}
         yield "GlobalAveragePool", [x], {}

@@ -57,10 +57,12 @@ def serve(name: str) -> None:
     try:
         module = import_module(name)
     except Exception as error:
-        return answer(False, str(error))
+        answer(False, str(error))
+        return
     answer(True, module.__version__)
-    while sys.stdin.buffer.peek(1):
-        path, outputs, feeds = pickle.load(sys.stdin.buffer)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        path, outputs, feeds = pickle.load(requests)
         try:
             run = LOADERS[name](module, path, outputs)
             answer(True, [[each.copy() for each in run(feed)] for feed in feeds])

@@ -6,13 +6,15 @@ OpenCV holds every tensor as a float matrix, so vectors, constant masks and inte
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from onnxwright._ir import Node, Shape, Value, dtypes
 from onnxwright._lowering.goal import Goal, Lowerings
 from onnxwright._ops.parameters import REDUCTIONS, constant_ints
-from onnxwright._rewrite import Builder, Patch
+from onnxwright._rewrite import ANY, Builder, Patch
+from onnxwright._rules.constants import fold_constants
 from onnxwright._rules.matching import scalar
 from onnxwright._rules.parts import Bounds, bounds, sliced
 from onnxwright._rules.views import constant_target
@@ -22,6 +24,8 @@ lowering = LOWERINGS = Lowerings()
 _BROADCASTING = (
     "Add Sub Mul Div Pow Min Max Sum Mean Where Equal Less LessOrEqual Greater GreaterOrEqual"
 ).split()
+_NUMBERS = dtypes.FLOATS | dtypes.INTEGERS
+_MOST_PADDED_PARTS = 16
 
 
 def _helps(goal: Goal, node: Node, new: Value) -> bool:
@@ -37,6 +41,12 @@ def _widened(op: Builder, x: Value, axes: Sequence[int]) -> Value:
 def _in_shape(op: Builder, x: Value, shape: Shape | None) -> Value | None:
     target = None if shape is None else constant_target(x.shape, shape)
     return None if target is None else op.Reshape(x, target)
+
+
+@lowering(ANY)
+def fold_at_any_size(node: Node, op: Builder, goal: Goal) -> Patch:
+    """Here a constant may grow, which simplification does not allow."""
+    return fold_constants(node, op) if goal.objections(node) else None
 
 
 @lowering("Squeeze", "Unsqueeze")
@@ -102,6 +112,16 @@ def count_axis_from_front(node: Node, op: Builder, goal: Goal) -> Patch:
     return results if _helps(goal, node, results[0]) else None
 
 
+@lowering("ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+def reduce_axis_by_axis(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, axes = node.inputs[0], constant_ints(node, "axes") or ()
+    if len(axes) < 2 or not x.rank or x.dtype not in dtypes.FLOATS or not goal.objections(node):
+        return None
+    for axis in sorted({axis % x.rank for axis in axes}, reverse=True):
+        x = op.like(node, x, [axis])
+    return x if _helps(goal, node, x) else None
+
+
 @lowering("Concat", "GatherElements", "ScatterElements", "ScatterND", "Tile")
 def work_on_columns(node: Node, op: Builder, goal: Goal) -> Patch:
     """With a last axis of size 1, no operand is a vector or an input of the model."""
@@ -121,6 +141,31 @@ def work_on_columns(node: Node, op: Builder, goal: Goal) -> Patch:
         axis = node.attributes.get("axis", 0) % rank
         result = op.like(node, *map(column, node.inputs), axis=axis)
     return op.Squeeze(result, axes=[rank]) if _helps(goal, node, result) else None
+
+
+@lowering("Concat")
+def add_padded_parts(node: Node, op: Builder, goal: Goal) -> Patch:
+    rank = node.output.rank
+    if not rank or not goal.objections(node) or node.output.dtype not in _NUMBERS:
+        return None
+    axis = node.attributes["axis"] % rank
+    sizes = [size for x in node.inputs if x.shape and isinstance(size := x.shape[axis], int)]
+    if len(sizes) < len(node.inputs) or len(sizes) > _MOST_PADDED_PARTS:
+        return None
+    parts = []
+    for index, x in enumerate(node.inputs):
+        pads = [0] * (2 * rank)
+        pads[axis], pads[rank + axis] = sum(sizes[:index]), sum(sizes[index + 1 :])
+        parts += [op.Pad(x, pads)] if sizes[index] else []
+    return reduce(op.Add, parts) if parts else None
+
+
+@lowering("Resize")
+def state_default_mapping(node: Node, op: Builder, goal: Goal) -> Patch:
+    if "coordinate_transformation_mode" in node.attributes:
+        return None
+    result = op.like(node, coordinate_transformation_mode="half_pixel")
+    return result if _helps(goal, node, result) else None
 
 
 @lowering("Gather")
