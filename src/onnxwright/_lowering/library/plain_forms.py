@@ -49,6 +49,13 @@ def fold_at_any_size(node: Node, op: Builder, goal: Goal) -> Patch:
     return fold_constants(node, op) if goal.objections(node) else None
 
 
+@lowering("Reshape", "Squeeze")
+def scalar_by_reduction(node: Node, op: Builder, goal: Goal) -> Patch:
+    if node.output.rank != 0 or node.output.dtype not in _NUMBERS or not goal.objections(node):
+        return None
+    return op.ReduceSum(node.inputs[0], keepdims=0)
+
+
 @lowering("Squeeze", "Unsqueeze")
 def view_by_reshape(node: Node, op: Builder, goal: Goal) -> Patch:
     x, axes, rank = node.inputs[0], constant_ints(node, "axes"), node.output.rank
@@ -259,6 +266,21 @@ def truncate_float_result(node: Node, op: Builder, goal: Goal) -> Patch:
         return None
     result = op.like(node, *(op.Cast(x, to=dtypes.DOUBLE) for x in node.inputs))
     return op.Cast(result, to=dtype) if _helps(goal, node, result) else None
+
+
+@lowering("LogSoftmax")
+def subtract_maximum_first(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, axis = node.inputs[0], node.attributes.get("axis", -1)
+    result = op.like(node, op.Sub(x, op.ReduceMax(x, axes=[axis])))
+    return result if _helps(goal, node, result) else None
+
+
+@lowering("ReduceMax", "ReduceMin")
+def extreme_of_nothing(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, shape = node.inputs[0], node.output.fact.static_shape
+    if 0 not in (x.shape or ()) or shape is None or x.dtype not in dtypes.FLOATS:
+        return None
+    return op.constant(np.full(shape, np.inf if node.op == "ReduceMin" else -np.inf), x.dtype)
 
 
 @lowering("NonMaxSuppression")
