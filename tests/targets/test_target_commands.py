@@ -59,6 +59,27 @@ def test_only_what_the_target_lacks_is_lowered():
     assert "Gelu" not in operators(onnxwright.optimize(model, target=TENSORRT).model)
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        'ScatterND <reduction = "none"> (x, rows, x)',
+        'GridSample <mode = "linear"> (x, x)',
+        """If (c) <then_branch = yes () => (float[2, 2, 2, 2] t) { t = Neg (x) },
+                   else_branch = no () => (float[2, 2, 2, 2] t) { t = Exp (x) }>""",
+    ],
+)
+def test_a_spelling_is_changed_and_the_node_stays(node):
+    text = f"(float[2, 2, 2, 2] x, bool c) => (float[2, 2, 2, 2] y) {{ y = {node} }}"
+    model = graph(text, 20, rows=np.array([[1], [0]]))
+    assert [finding.repairable for finding in errors(model, "tensorrt-10.1")] == [True]
+    result = onnxwright.optimize(model, target="tensorrt-10.1").model
+    assert errors(result, "tensorrt-10.1") == []
+    assert len(operators(result)) == len(operators(model))
+    for seed in (0, 1):
+        inputs = feeds(model, [], seed)
+        np.testing.assert_allclose(run(result, inputs), run(model, inputs), atol=1e-6)
+
+
 def test_an_input_of_a_missing_type_is_refused_even_if_nothing_reads_it():
     model = graph("(float[2] x, string[1] s) => (float[2] y) { y = Neg (x) }", 17)
     assert [(f.code, f.repairable) for f in errors(model)] == [("target-type", False)]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onnxwright._ir import Model, Node
 from onnxwright._lowering import bodies, library
+from onnxwright._lowering.branch_names import separate_branch_names
 from onnxwright._lowering.goal import PIVOT, Goal, Lowering, Unlowerable
 from onnxwright._lowering.meanings import converted, keeps_meaning
 from onnxwright._lowering.restating import is_unchanged
@@ -38,6 +39,7 @@ class _Descent(NamedTuple):
 def lower(model: Model, goal: Goal) -> list[Obstacle]:
     """Rewrite the model for the goal. It is usable only if there is no obstacle."""
     editor = Editor(Inference(model, trust_declared=False).run())
+    separate_branch_names(editor, goal)
     for node in model.graph.all_nodes():
         node.version = 0 if node.domain else node.opset
     model.graph.opsets[""] = goal.opset

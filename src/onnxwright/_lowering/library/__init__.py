@@ -8,6 +8,7 @@ from onnxwright._lowering.library import (
     col2im,
     containers,
     convolutions,
+    defaults,
     element_types,
     fourier,
     layout,
@@ -23,6 +24,7 @@ from onnxwright._lowering.library import (
 )
 
 LOWERINGS: list[Lowering] = [
+    *defaults.LOWERINGS,
     *element_types.LOWERINGS,  # First, since an operator in a wider type beats its parts.
     *plain_forms.LOWERINGS,  # Likewise, an operator on plainer operands.
     *activations.LOWERINGS,
