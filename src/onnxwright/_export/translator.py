@@ -22,6 +22,7 @@ from onnxwright._export.context import TRANSLATIONS, Context, Symbolic
 from onnxwright._export.decomposing import decomposed, example
 from onnxwright._export.tensors import Untranslatable, as_array, onnx_dtype
 from onnxwright._ir import Fact, Graph, Node, Tensor, Value, dtypes
+from onnxwright._ir.graph import ABSENT
 from onnxwright._ir.types import write_type
 from onnxwright._lowering.goal import PIVOT
 from onnxwright._results import Finding
@@ -159,6 +160,8 @@ class Translator:
         if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             at = next(i for i, each in enumerate(args) if isinstance(each, fx.GraphModule))
             return self.run(args[at], args[at + 1 :], site)
+        if name == "while_loop":
+            return self._loop(*args, site=site)
         if name != "cond":
             raise Untranslatable("This kind of control flow has no translation to ONNX.")
         condition, *modules, operands = args
@@ -186,6 +189,49 @@ class Translator:
         finally:
             self.g = outer
         return graph
+
+    def _loop(
+        self,
+        test: fx.GraphModule,
+        step: fx.GraphModule,
+        carried: Sequence[Any],
+        fixed: Sequence[Any],
+        *,
+        site: fx.Node | None,
+    ) -> list[Any]:
+        def goes_on(state: Sequence[Value]) -> Value:
+            [answer] = self.run(test, operands(state), site)
+            return self.g.reshape(self.g.tensor(answer, dtypes.BOOL), [])
+
+        def operands(state: Sequence[Value]) -> list[Any]:
+            pairs = zip(state, carried)
+            return [*(v if isinstance(c, Value) else Symbolic(self.g, v) for v, c in pairs), *fixed]
+
+        outer, first = self.g, [self.as_value(each) for each in carried]
+        node = Node("Loop", [ABSENT, goes_on(first), *first], {}, outer.graph)
+        body = Graph(outer.graph.opsets, node)
+        body.proto.name = "body"
+        node.subgraphs, node.attributes = [body], {"body": body}
+        self.editor.scopes[body] = outer.scope.branch()
+        # PyTorch requires that what is carried keeps its shape.
+        facts = [value.fact.without_contents() for value in first]
+        for fact in (Fact(dtypes.INT64, ()), Fact(dtypes.BOOL, ()), *facts):
+            body.inputs.append(value := Value(self.editor.names.fresh("carried"), body))
+            value.fact, value.is_input, value.declared = fact, True, ValueInfoProto(name=value.name)
+            write_type(fact.map_dims(lambda _: UNKNOWN), value.declared.type)
+        self.g = self._context(body)
+        try:
+            state = [
+                self.as_value(each) for each in self.run(step, operands(body.inputs[2:]), site)
+            ]
+            results = [goes_on(state), *state]
+            self.close([self.editor.names.fresh("result") for _ in results], results)
+        finally:
+            self.g = outer
+        for fact in facts:
+            node.add_output().fact = fact
+        outer.nodes.append(node)
+        return list(node.outputs)
 
     def as_value(self, result: Any) -> Value:
         return result if isinstance(result, Value) else self.g.tensor(result, number_type(result))

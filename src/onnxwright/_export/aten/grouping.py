@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from onnxwright._export.aten.positions import along, as_index, filled, flat, spread
+from typing import Any
+
+from onnxwright._export.aten.positions import along, as_index, filled, flat, from_start, spread
 from onnxwright._export.aten.scattering import scattered
 from onnxwright._export.aten.slicing import slice_
 from onnxwright._export.context import Context, Operand, Size, Symbolic, aten
@@ -94,7 +96,7 @@ def repeated_positions(g: Context, repeats: Value, *, output_size: Size | None =
     return _boundaries_passed(g, g.CumSum(repeats, 0), total)
 
 
-@aten("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
+@aten("embedding_bag")
 def embedding_bag(
     g: Context,
     weight: Value,
@@ -114,12 +116,20 @@ def embedding_bag(
         rows = g.Mul(rows, along(g, flat(g, g.tensor(per_sample_weights)), 0, 2))
     bags = g.Sub(_boundaries_passed(g, as_index(g, offsets), g.size(indices, 0)), 1)
     # What belongs in no bag goes into one more, which is dropped.
-    if padding_idx is not None and padding_idx >= 0:
-        bags = g.Where(g.Equal(indices, padding_idx), as_index(g, count), bags)
+    if padding_idx is not None:
+        padding = as_index(g, from_start(g, padding_idx, g.size(weight, 0)))
+        bags = g.Where(g.Equal(indices, padding), as_index(g, count), bags)
     zeros = g.Expand(g.tensor(0), g.vector([count + 1, g.size(weight, 1)]))
     reduce = ("sum", "mean", "amax")[mode]
     result = scattered(g, zeros, 0, spread(g, bags, 0, rows), rows, reduce, reduce == "sum")
     return slice_(g, result, 0, 0, count)
+
+
+@aten("_embedding_bag", "_embedding_bag_forward_only")
+def core_embedding_bag(g: Context, *arguments: Any) -> Value:
+    """Here a negative `padding_idx` means that there is none."""
+    padded = len(arguments) > 8 and arguments[8] >= 0
+    return embedding_bag(g, *(arguments if padded else arguments[:8]))
 
 
 @aten("isin")
