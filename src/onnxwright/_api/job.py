@@ -98,7 +98,8 @@ def _declared_outputs(inference: Inference) -> list[ValueInfoProto]:
     """The exact outputs, written over only those dimension names that the inputs declare."""
     graph, outputs = inference.model.graph, inferred_outputs(inference)
     # Before opset 22, onnx's checker counts a last pooling window that no runtime computes.
-    if any(node.attributes.get("ceil_mode") and node.opset < 22 for node in graph.all_nodes()):
+    nodes = (node for each in (graph, *inference.bodies.values()) for node in each.all_nodes())
+    if any(node.attributes.get("ceil_mode") and node.opset < 22 for node in nodes):
         pairs = zip(graph.declared_outputs, outputs)
         outputs = [old if old.type.tensor_type.HasField("shape") else new for old, new in pairs]
     slots = (s for v in graph.inputs if v.declared for s in v.declared.type.tensor_type.shape.dim)
