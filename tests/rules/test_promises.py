@@ -198,3 +198,17 @@ def test_a_concat_of_empty_tensors_proves_nothing_about_sizes():
         }"""
     )
     assert operators(optimized_and_compared(model).model) == ["Shape", "ConstantOfShape"]
+
+
+def test_the_broadcasts_of_opset_6_are_not_read_as_todays():
+    model = graph(
+        """(float[1, 3, 3] x) => (float[1, 3, 3] y) {
+            c = Conv(x, w)
+            i = Identity(c)
+            y = Mul <broadcast = 1, axis = 1> (i, k)
+        }""",
+        opset=6,
+        w=(3, 3, 1),
+        k=(3,),
+    )
+    assert operators(onnxwright.optimize(model, verify=False).model) == ["Conv", "Mul"]

@@ -64,6 +64,9 @@ RULES: list[Rule] = [
     for rule in family.RULES
 ]
 
+_FOR_ANY_OPSET = ("lift-constants", "drop-identity", "merge-duplicates")
+"""Before opset 7, operators broadcast and train by other rules."""
+
 PASSES = {
     "inline-functions": "A call of a local function becomes the function's body.",
     "merge-weights": "Constants with the same contents are stored once.",
@@ -126,7 +129,9 @@ def simplify(
                     editor.intern(value)
                 else:
                     editor.release(value)
-    driver = Driver(editor, [rule for rule in RULES if rule.name not in skip], limit, admits)
+    ancient = model.graph.opsets.get("", 7) < 7
+    chosen = [r for r in RULES if r.name not in skip and (not ancient or r.name in _FOR_ANY_OPSET)]
+    driver = Driver(editor, chosen, limit, admits)
     driver.run()
     finish(editor)
     counts = Counter(step.rule for step in driver.steps)
