@@ -60,7 +60,10 @@ def measure(process: RuntimeProcess, target: str, case: Case) -> dict[str, Outco
             onnxwright.optimize(source, result, target=target, verify=False)
         except onnxwright.ModelError as error:
             return outcomes | {"optimized": Outcome("declined", " ".join(str(error).split()))}
-        return outcomes | {"optimized": run(process, result, case)}
+        outcome = run(process, result, case)
+        if "crashed" in outcome.detail:  # An earlier case may have damaged the heap.
+            outcome = run(process, result, case)
+        return outcomes | {"optimized": outcome}
 
 
 def unexplained(outcomes: dict[str, Outcome]) -> list[str]:

@@ -10,6 +10,8 @@ from onnxwright._rewrite import ANY, Builder, Patch
 
 lowering = LOWERINGS = Lowerings()
 
+_MOST_STEPS = 256
+
 
 @lowering(ANY)
 def expand_function_body(node: Node, op: Builder, goal: Goal) -> Patch:
@@ -27,6 +29,8 @@ def _replay(graph: Graph, op: Builder, values: dict[Value, Value]) -> list[Value
         if node.op == "If" and (condition := inputs[0].constant):
             taken = "then_branch" if condition.array().item() else "else_branch"
             outputs = _replay(node.attributes[taken], op, values)
+        elif node.op == "Scan" and node.attributes.keys() == {"body", "num_scan_inputs"}:
+            outputs = _unrolled(node, inputs, op, values)
         elif node.subgraphs:
             raise Unlowerable("Its standard expansion needs control flow.")
         else:
@@ -35,3 +39,19 @@ def _replay(graph: Graph, op: Builder, values: dict[Value, Value]) -> list[Value
                 outputs = [op.constant(outputs[0].constant)]
         values |= zip(node.outputs, outputs)
     return [values.get(value, ABSENT) for value in graph.outputs]
+
+
+def _unrolled(
+    scan: Node, inputs: list[Value], op: Builder, values: dict[Value, Value]
+) -> list[Value]:
+    body, count = scan.attributes["body"], len(inputs) - scan.attributes["num_scan_inputs"]
+    states, sequences, rows = inputs[:count], inputs[count:], []
+    steps = (sequences[0].shape or [None])[0]
+    if not isinstance(steps, int) or not 0 < steps <= _MOST_STEPS:
+        raise Unlowerable(f"Its expansion needs a fixed length of 1 to {_MOST_STEPS} steps.")
+    for step in range(steps):
+        elements = [op.Gather(x, step) for x in sequences]
+        results = _replay(body, op, values | dict(zip(body.inputs, states + elements)))
+        states = results[:count]
+        rows.append([op.Unsqueeze(y, axes=[0]) for y in results[count:]])
+    return states + [op.Concat(*column, axis=0) for column in zip(*rows)]

@@ -268,13 +268,6 @@ def truncate_float_result(node: Node, op: Builder, goal: Goal) -> Patch:
     return op.Cast(result, to=dtype) if _helps(goal, node, result) else None
 
 
-@lowering("LogSoftmax")
-def subtract_maximum_first(node: Node, op: Builder, goal: Goal) -> Patch:
-    x, axis = node.inputs[0], node.attributes.get("axis", -1)
-    result = op.like(node, op.Sub(x, op.ReduceMax(x, axes=[axis])))
-    return result if _helps(goal, node, result) else None
-
-
 @lowering("ReduceMax", "ReduceMin")
 def extreme_of_nothing(node: Node, op: Builder, goal: Goal) -> Patch:
     x, shape = node.inputs[0], node.output.fact.static_shape
@@ -302,6 +295,18 @@ def quantize_by_arithmetic(node: Node, op: Builder, goal: Goal) -> Patch:
     low = op.Min(op.ReduceMin(x, keepdims=0), zero)
     span = op.Sub(op.Max(op.ReduceMax(x, keepdims=0), zero), low)
     scale = op.Where(op.Equal(span, zero), np.float32(1), op.Div(span, top))
-    offset = op.Round(op.Clip(op.Div(op.Neg(low), scale), zero, top))
-    y = op.Clip(op.Add(op.Round(op.Div(x, scale)), offset), zero, top)
+    offset = op.Round(op.Clip(_steps(op, op.Neg(low), scale), zero, top))
+    y = op.Clip(op.Add(op.Round(_steps(op, x, scale)), offset), zero, top)
     return [op.Cast(y, to=dtypes.UINT8), scale, op.Cast(offset, to=dtypes.UINT8)]
+
+
+def _steps(op: Builder, x: Value, scale: Value) -> Value:
+    """`x / scale`, which keeps its side of a tie where the runtime multiplies by a reciprocal.
+
+    Each half of the scale's digits gives an exact product, and so the remainder is exact.
+    """
+    spread = op.Mul(scale, np.float32(4097))
+    high = op.Sub(spread, op.Sub(spread, scale))
+    whole = op.Round(op.Div(x, scale))
+    rest = op.Sub(op.Sub(x, op.Mul(whole, high)), op.Mul(whole, op.Sub(scale, high)))
+    return op.Add(whole, op.Div(rest, scale))
