@@ -49,3 +49,24 @@ def where(g: Context, condition: Value, x: Operand, y: Operand) -> Value:
     if g.dtype == dtypes.BOOL:  # onnxruntime has no Where for booleans.
         return g.Or(g.And(condition, x), g.And(g.Not(condition), y))
     return g.Where(condition, x, y)
+
+
+@aten("bitwise_left_shift", "__lshift__", "prims::shift_left")
+def shift_left(g: Context, x: Operand, bits: Operand) -> Value:
+    return g.Mul(g.tensor(x, dtypes.INT64), _power_of_two(g, bits))
+
+
+@aten("bitwise_right_shift", "__rshift__", "prims::shift_right_arithmetic")
+def shift_right(g: Context, x: Operand, bits: Operand) -> Value:
+    x, bits = (g.tensor(each, dtypes.INT64) for each in (x, bits))
+    # 2 ** 63 does not fit, and by then only the sign is left.
+    scale = _power_of_two(g, g.Min(bits, 62))
+    only_sign = g.Neg(g.tensor(g.Less(x, 0), dtypes.INT64))
+    return g.Where(g.Less(bits, 63), g.Div(g.Sub(x, g.Mod(x, scale)), scale), only_sign)
+
+
+def _power_of_two(g: Context, bits: Operand) -> Value:
+    """BitShift takes only unsigned numbers."""
+    return g.Gather(
+        [*(2**n for n in range(63)), -(2**63), 0], g.Min(g.tensor(bits, dtypes.INT64), 64)
+    )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from string import ascii_lowercase
 from typing import Any
 
 from onnxwright._export.aten.arithmetic import add, multiply, scaled
 from onnxwright._export.context import Context, Operand, aten
+from onnxwright._export.tensors import Untranslatable
 from onnxwright._ir import Value
 
 
@@ -57,3 +60,32 @@ def add_outer(
     g: Context, x: Value, left: Value, right: Value, beta: Operand = 1, alpha: Operand = 1
 ) -> Value:
     return _accumulate(g, x, outer(g, left, right), beta, alpha)
+
+
+@aten("einsum")
+def einsum(g: Context, equation: str, tensors: Sequence[Value], path: Any = None) -> Value:
+    """Runtimes differ on capitals, ellipses and broadcasting, so none of them is left."""
+    left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
+    if not arrow:
+        right = "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    spans = [g.rank(x) - len(term.replace(".", "")) for x, term in zip(tensors, left.split(","))]
+    hidden = "".join(map(chr, range(256, 256 + max(spans))))
+    terms = [t.replace(".", hidden[len(hidden) - n :]) for t, n in zip(left.split(","), spans)]
+    wide = {c for x, t in zip(tensors, terms) for c, size in zip(t, x.shape or ()) if size != 1}
+    operands = g.promote(*tensors)
+    for at, (x, term) in enumerate(zip(operands, terms)):
+        if units := [i for i, c in enumerate(term) if c in wide and g.size(x, i) == 1]:
+            operands[at] = g.Squeeze(x, axes=units)
+            terms[at] = "".join(c for i, c in enumerate(term) if i not in units)
+    labels = dict.fromkeys("".join(terms))
+    if len(labels) > len(ascii_lowercase) or not all(terms):
+        raise Untranslatable("Einsum takes neither scalars nor more than 26 labels.")
+    plain = f"{','.join(terms)}->{right.replace('.', hidden)}"
+    letters = {ord(label): letter for label, letter in zip(labels, ascii_lowercase)}
+    return g.Einsum(*operands, equation=plain.translate(letters))
+
+
+@aten("bilinear")
+def bilinear(g: Context, x: Value, y: Value, weight: Value, bias: Value | None = None) -> Value:
+    result = einsum(g, "...i,oij,...j->...o", [x, weight, y])
+    return result if bias is None else add(g, result, bias)
