@@ -108,7 +108,8 @@ def scaled_bessel_i0(g: Context, x: Value) -> Value:
 @_special("special_i1e", "prims::bessel_i1e")
 def scaled_bessel_i1(g: Context, x: Value) -> Value:
     bounded = _fitted(g, g.Abs(x), lambda t: torch.special.i1e(t) * (t + 1) ** 1.5 / t)
-    return g.Div(g.Mul(bounded, x), g.Pow(g.Add(g.Abs(x), _number(g, 1)), _number(g, 1.5)))
+    result = g.Div(g.Mul(bounded, x), g.Pow(g.Add(g.Abs(x), _number(g, 1)), _number(g, 1.5)))
+    return g.Where(g.IsInf(x), _number(g, 0), result)
 
 
 def _unscaled(scaled: Callable[..., Value], g: Context, x: Value) -> Value:
