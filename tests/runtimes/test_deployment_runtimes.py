@@ -43,6 +43,9 @@ FAULTS = {
             k=[1],
             s=[-2],
         ),
+        "mirror": graph(
+            '(float[2,4] x) => (float[2,7] y) { y = Pad<mode="reflect">(x, p) }', p=[0, 2, 0, 1]
+        ),
         "product": graph("(float[3] x) => (float[2,4] y) { y = MatMul(x, c) }", c=(2, 3, 4)),
         "lookup": graph("(int64[5] x) => (float[5,2] y) { y = Gather(c, x) }", c=(3, 2)),
     },
@@ -68,7 +71,7 @@ FAULTS = {
 @pytest.fixture(scope="module", params=FAULTS)
 def deployed(request):
     try:
-        with RuntimeProcess(RUNTIMES[load_target(request.param).runtime]) as process:
+        with RuntimeProcess(RUNTIMES[load_target(request.param).runtime], seconds=60) as process:
             yield request.param, process
     except RuntimeMissing as missing:
         pytest.skip(str(missing))

@@ -76,7 +76,10 @@ def _is_plain(trial: Trial, outputs: Sequence[str]) -> bool:
 
 
 def _failed(reason: str, trials: Sequence[Trial]) -> Verification:
-    advice = "It is right on onnxruntime, so the target's file lacks this limit. Please report it."
+    advice = (
+        "It is right on onnxruntime. If the model has open sizes, try fixing them with"
+        " --input-shape. Otherwise please report this limit of the runtime."
+    )
     return Verification(
         status="failed", reason=f"{reason} {advice}", runs=[trial.shapes for trial in trials]
     )

@@ -220,6 +220,22 @@ def reverse_by_gather(node: Node, op: Builder, goal: Goal) -> Patch:
     return sliced(op, x, forward) if forward else x
 
 
+@lowering("Pad")
+def gather_borders(node: Node, op: Builder, goal: Goal) -> Patch:
+    x, mode, pads = node.inputs[0], node.attributes.get("mode"), constant_ints(node, "pads")
+    shape = x.shape
+    if mode not in ("edge", "reflect") or not shape or not pads or min(pads) < 0:
+        return None
+    if node.input(3) or not goal.objections(node):
+        return None
+    for axis, (size, *ends) in enumerate(zip(shape, pads, pads[len(shape) :])):
+        if any(ends):
+            if not isinstance(size, int) or size == 0:
+                return None
+            x = op.Gather(x, np.pad(np.arange(size, dtype=np.int64), ends, mode), axis=axis)
+    return x
+
+
 @lowering("And", "Or", "Xor")
 def logic_by_counting(node: Node, op: Builder, goal: Goal) -> Patch:
     count = op.Add(*(op.Cast(x, to=dtypes.FLOAT) for x in node.inputs))
