@@ -34,16 +34,6 @@ def _ceil_padding(
     return found
 
 
-def _covers_image(g: Context, x: Value, kernel: Sequence[Size], padding: Sequence[Size]) -> bool:
-    """Whether the window is the whole input, whose size is dynamic."""
-    count, (image, window) = g.rank(x) - 2, g.arguments[:2]
-    return (
-        not all(isinstance(size, int) for size in kernel)
-        and all(pad == 0 for pad in padding)
-        and list(map(str, per_axis(window, count))) == list(map(str, image.shape[-count:]))
-    )
-
-
 def max_pool_with_indices(
     count: int,
     g: Context,
@@ -73,10 +63,7 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Value:
     image = with_batch(g, x, count)
-    if _covers_image(g, image, kernel, padding):
-        y = g.GlobalMaxPool(image)
-    else:
-        y = g.MaxPool(image, **_max_window(g, image, kernel, stride, padding, dilation, ceil_mode))
+    y = g.MaxPool(image, **_max_window(g, image, kernel, stride, padding, dilation, ceil_mode))
     return batched_like(g, y, x, count)
 
 
@@ -117,8 +104,6 @@ def average_pool(
     divisor_override: int | None = None,
 ) -> Value:
     image = with_batch(g, x, count)
-    if not divisor_override and _covers_image(g, image, kernel, padding):
-        return batched_like(g, g.GlobalAveragePool(image), x, count)
     sizes, strides, pads = _window(count, kernel, stride, padding)
     after = _ceil_padding(g, image, sizes, strides, pads) if ceil_mode else pads
     counts_padding = bool(divisor_override) or (count_include_pad and any(pads))
