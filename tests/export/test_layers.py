@@ -62,7 +62,9 @@ def compare(tmp_path):
                 for number, returned in enumerate(module(given)):
                     for wanted, got in zip(leaves(returned), results):
                         if wanted.shape != got.shape or not np.allclose(got, wanted, 1e-4, 1e-4):
-                            wrong.append((number, getattr(calls[number], "keywords", ""), given[0].shape))
+                            wrong.append(
+                                (number, getattr(calls[number], "keywords", ""), given[0].shape)
+                            )
         assert not wrong, "\n".join(map(str, wrong))
         return Counter(node.op_type for node in onnx.load(path).graph.node)
 
@@ -162,7 +164,7 @@ def test_interpolation(compare, mode, dynamic):
     ]
     if mode.startswith("bi"):
         calls.append(partial(calls[0], antialias=True, align_corners=True))
-    compare(calls, (1, 2, (14, 3, 10, 30, 41, 90), (10, 2, 26, 20, 7, 50)), dynamic=dynamic)
+    compare(calls, (1, 2, (14, 3, 10, 30, 41, 90), (10, 3, 26, 20, 7, 50)), dynamic=dynamic)
 
 
 def test_lanczos_interpolation(compare):
@@ -203,10 +205,10 @@ def test_grids(compare, opset):
         )
     ]
     calls += [
-        lambda x, grid: F.affine_grid(x[:, 0, :2, :3], x.shape, True),
+        lambda x, grid: F.affine_grid(x[:, 0, :2, :3], (x.shape[0], 1, 3, 5), True),
         lambda x, grid: F.affine_grid(x[:, 0, :3, :4], (x.shape[0], 1, 1, 2, 3), True),
     ]
-    compare(calls, IMAGE, (BATCH, 5, 4, 2), opset=opset)
+    compare(calls, (BATCH, 4, 9, 7), (BATCH, 5, 4, 2), opset=opset)
 
 
 @pytest.mark.parametrize("opset", [18, 23])

@@ -16,8 +16,6 @@ from onnxwright._ir import Value, dtypes
 _LONGEST_AXIS = 1 << 16
 """How far along a dynamic axis the rounding of Resize is compared with PyTorch's."""
 
-_ROUNDING = 2.0**-22
-
 
 def _axes(g: Context, x: Value, sizes: Sequence[Size] | None, rest: Sequence[Any]) -> list[Axis]:
     """`rest` has a list of factors in the `vec` overloads, and else a factor for each axis."""
@@ -47,6 +45,15 @@ def _is_round(factor: float) -> bool:
     return float(factor * 64).is_integer()
 
 
+def _neighbours(factor: float) -> list[np.float32]:
+    """The factor as a float, and one just above and just below it.
+
+    Runtimes multiply in float or in double, and both products must round down to PyTorch's size.
+    """
+    scale = np.float32(factor)
+    return [scale, scale + np.spacing(scale), scale - 2 * np.spacing(scale)]
+
+
 def _fixed_scale(axis: Axis) -> float | None:
     """A constant entry for Resize's `scales` that gives PyTorch's size and coordinates."""
     old, new, factor = axis.old, axis.new, axis.factor
@@ -54,9 +61,7 @@ def _fixed_scale(axis: Axis) -> float | None:
         return factor if factor and _is_round(factor) else None
     if factor is None:
         return new / old if _is_round(new / old) else None
-    # Runtimes multiply in float or in double, and both products must round down to the size.
-    for nudge in (0, _ROUNDING, -_ROUNDING):
-        scale = np.float32(factor * (1 + nudge))
+    for scale in _neighbours(factor):
         if int(np.float32(old) * scale) == int(old * float(scale)) == new:
             return float(scale)
     return None
@@ -64,13 +69,20 @@ def _fixed_scale(axis: Axis) -> float | None:
 
 def _running_scale(g: Context, axis: Axis, copies: bool) -> Value:
     """The factor, moved by no more than rounding so that it gives PyTorch's size."""
-    old, new = (g.tensor(size, dtypes.DOUBLE) for size in (axis.old, axis.new))
-    least, factor, one = (g.tensor(n, dtypes.DOUBLE) for n in (1 + _ROUNDING, axis.factor or 1, 1))
-    low, high = g.Div(g.Mul(new, least), old), g.Div(g.Add(new, one), g.Mul(old, least))
-    scale = g.Min(g.Max(factor, low), high) if _fixed_scale(axis) is None else factor
+    assert axis.factor
+    if fixed := _fixed_scale(axis):
+        scale = g.constant(fixed, dtypes.FLOAT)
+    else:
+        scale, above, below = map(g.constant, _neighbours(axis.factor))
+        new = g.tensor(axis.new, dtypes.INT64)
+        exact, rounded = (
+            g.tensor(g.Mul(g.tensor(axis.old, dtype), g.tensor(scale, dtype)), dtypes.INT64)
+            for dtype in (dtypes.DOUBLE, dtypes.FLOAT)
+        )
+        scale = g.Where(g.Less(exact, new), above, g.Where(g.Greater(rounded, new), below, scale))
     if copies and axis.keeps_size_by_rounding:
-        scale = g.Where(axis.grows_by(g, 1), one, scale)
-    return g.Unsqueeze(g.tensor(scale, dtypes.FLOAT), axes=[0])
+        scale = g.Where(axis.grows_by(g, 1), np.float32(1), scale)
+    return g.Unsqueeze(scale, axes=[0])
 
 
 def _resize(g: Context, x: Value, axes: list[Axis], copies: bool, **attributes: Any) -> Value:
@@ -93,6 +105,8 @@ def _is_resizable(axes: list[Axis]) -> bool:
 def _picks_alike(axis: Axis, exact: bool) -> bool:
     """Whether Resize, in float and in exact arithmetic, picks the pixels that PyTorch picks."""
     old, new, scale = axis.old, axis.new, _fixed_scale(axis)
+    if axis.keeps_size_by_rounding:  # Runtimes return the input as it is if no size changes.
+        return False
     if axis.factor and scale:
         step, ratio = np.float32(1 / axis.factor), (1.0, scale)
     elif not axis.factor and isinstance(old, int) and isinstance(new, int):

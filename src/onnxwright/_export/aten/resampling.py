@@ -45,7 +45,9 @@ class Axis(NamedTuple):
         return g.Equal(g.tensor(self.new, _INT), g.tensor(self.old * multiple, _INT))
 
     def ratio(self, g: Context, dtype: int) -> Value:
-        return g.Div(g.tensor(self.old, dtype), g.tensor(self.new, dtype))
+        """Rounded by a Cast, which keeps optimizers from merging it into the next product."""
+        old, new = (g.tensor(size, dtypes.DOUBLE) for size in (self.old, self.new))
+        return g.tensor(g.Div(old, new), dtype)
 
     def step(self, g: Context, dtype: int) -> Value:
         """The distance in the input between two pixels of the output."""
