@@ -30,8 +30,8 @@ from onnxwright._ir import Value, dtypes
 _REDUCTIONS = {
     **dict.fromkeys(("add", "sum", "mean"), "add"),
     **dict.fromkeys(("multiply", "prod"), "mul"),
-    **dict.fromkeys(("amax", "max"), "max"),
-    **dict.fromkeys(("amin", "min"), "min"),
+    "amax": "max",
+    "amin": "min",
 }
 _WIDER = {dtypes.BOOL: dtypes.INT32, dtypes.FLOAT16: dtypes.FLOAT, dtypes.BFLOAT16: dtypes.FLOAT}
 """For the types that onnxruntime scatters but cannot reduce."""
