@@ -160,7 +160,9 @@ class _Engine:
         for node in self.editor.model.graph.all_nodes():
             if node not in self.arrived and not self._is_idle_and_fit(node):
                 origin = self._descent(node).origin
-                reasons = list(dict.fromkeys(self.reasons.get(node) or ["Its graph has an error."]))
+                untried = [each.message for each in self.goal.objections(node)]
+                untried.append("It lies in a branch that cannot run at these sizes.")
+                reasons = list(dict.fromkeys(self.reasons.get(node) or untried))
                 via = "" if node.op == origin.op else f"It would need {node.op}. "
                 found.setdefault(origin, Obstacle(origin, via + " ".join(reasons[:3])))
         return list(found.values())

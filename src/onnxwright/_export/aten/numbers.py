@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from onnxwright._export.context import TRANSLATIONS, Context, Size, Symbolic, aten, product
+from onnxwright._export.tensors import Untranslatable
 from onnxwright._ir import Value, dtypes
 
 _OPERATORS: dict[Any, str] = {
@@ -67,12 +68,18 @@ def _floor_divide(g: Context, left: Any, right: Any) -> Any:
     return g.Floor(_arithmetic("Div", g, left, right))
 
 
+def _pick(g: Context, results: list[Any], index: int) -> Any:
+    if results[index] is None and g.result is not None:
+        raise Untranslatable(f"Result {index} of the call before it has no translation to ONNX.")
+    return results[index]
+
+
 TRANSLATIONS |= {function: partial(_arithmetic, op) for function, op in _OPERATORS.items()}
 TRANSLATIONS |= {
     operator.floordiv: _floor_divide,
     operator.mod: partial(_arithmetic, "Mod"),
     operator.ne: lambda g, left, right: g.Not(_arithmetic("Equal", g, left, right)),
-    operator.getitem: lambda g, results, index: results[index],
+    operator.getitem: _pick,
     torch.sym_sum: lambda g, numbers: sum(numbers),
     torch.sym_ite: lambda g, condition, *numbers: g.Where(
         g.tensor(condition, dtypes.BOOL), *(g.tensor(n, number_type(g.result)) for n in numbers)
