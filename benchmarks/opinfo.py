@@ -4,6 +4,8 @@ Needs `expecttest`, and `onnxscript` for the stock exporter. docs/export-coverag
 """
 
 import argparse
+import functools
+import gc
 import itertools
 import json
 import multiprocessing
@@ -18,7 +20,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.onnx._internal.exporter._registration import ONNXRegistry
+from torch.testing._internal import common_methods_invocations as opinfo
 from torch.utils import _pytree as pytree
 
 import onnxwright
@@ -27,7 +30,7 @@ VERDICTS = ("right", "refused", "does not run", "wrong")
 """An operator gets the last of these that one of its samples gets."""
 
 TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
-SECONDS_FOR_AN_OPERATOR = 60
+SECONDS_FOR_AN_OPERATOR = 180
 CANDIDATE_SAMPLES = 200
 
 
@@ -56,18 +59,16 @@ def is_plain(tensor):
 
 
 def reference(call):
-    """Eager's results, if they are dense, real and the same whatever the random seed."""
-    runs = []
+    """Eager's results, if they are dense, real and drawn without random numbers."""
+    state = torch.get_rng_state()
     try:
-        for seed in (1, 2):
-            torch.manual_seed(seed)
-            results = call(*call.inputs())
-            if not results or not all(map(is_plain, [*results, *call.inputs()])):
-                return None
-            runs.append([result.detach().numpy().copy() for result in results])
+        results = call(*call.inputs())
     except Exception:
         return None
-    return None if difference(*runs) else runs[0]
+    plain = results and all(map(is_plain, [*results, *call.inputs()]))
+    if not plain or not torch.equal(state, torch.get_rng_state()):
+        return None
+    return [result.detach().numpy().copy() for result in results]
 
 
 def difference(found, expected):
@@ -107,40 +108,49 @@ def judge(exporter, call, expected, path):
     return "wrong" if detail else "right", detail
 
 
-def examine(exporter, operator, options, folder, answer):
-    """Runs in a process of its own, since a sample can crash or hang either side."""
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+def examine(exporter, operator, options, folder):
     torch.manual_seed(options.seed)
     generated = operator.sample_inputs("cpu", torch.float32, set_seed=False)
     samples = list(itertools.islice(generated, CANDIDATE_SAMPLES))
     random.Random(f"{options.seed} {operator.full_name}").shuffle(samples)
     calls = (Call(operator, sample).eval() for sample in samples)
     usable = ((call, expected) for call in calls if (expected := reference(call)) is not None)
-    outcomes = []
+    found = []
     for call, expected in itertools.islice(usable, options.samples):
         verdict, detail = judge(exporter, call, expected, f"{folder}/model.onnx")
         shown = [list(leaf.shape) if torch.is_tensor(leaf) else leaf for leaf in call.leaves]
-        outcomes.append((verdict, f"{' '.join(detail.split())[:330]} | {str(shown)[:120]}"))
-    answer.send(max(outcomes, key=lambda each: VERDICTS.index(each[0]), default=("skipped", "")))
+        found.append((verdict, f"{' '.join(detail.split())[:330]} | {str(shown)[:120]}"))
+    return max(found, key=lambda each: VERDICTS.index(each[0]), default=("skipped", ""))
 
 
-def isolated(exporter, operator, options):
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    with tempfile.TemporaryDirectory() as folder, receiver:
-        child = context.Process(target=examine, args=(exporter, operator, options, folder, sender))
-        child.start()
-        sender.close()
-        try:
-            return (
-                receiver.recv() if receiver.poll(SECONDS_FOR_AN_OPERATOR) else (VERDICTS[2], "hang")
-            )
-        except EOFError:
-            return VERDICTS[2], "crash"
-        finally:
-            child.kill()
-            child.join()
+def work(exporter, operators, options, folder, answer):
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    for operator in operators:
+        answer.send(examine(exporter, operator, options, folder))
+
+
+def outcomes(exporter, operators, options):
+    """From a worker process, which is replaced whenever a sample crashes or hangs it."""
+    context, pending = multiprocessing.get_context("fork"), list(operators)
+    while pending:
+        receiver, sender = context.Pipe(duplex=False)
+        with tempfile.TemporaryDirectory() as folder, receiver:
+            worker = context.Process(target=work, args=(exporter, pending, options, folder, sender))
+            worker.start()
+            sender.close()
+            try:
+                while pending and receiver.poll(SECONDS_FOR_AN_OPERATOR):
+                    yield receiver.recv()
+                    del pending[0]
+            except EOFError:
+                pass
+            finally:
+                worker.kill()
+                worker.join()
+        if pending:
+            yield "does not run", "It crashed or hung."
+            del pending[0]
 
 
 def measure(exporter, operators, options, cache):
@@ -150,21 +160,16 @@ def measure(exporter, operators, options, cache):
     results = stored.setdefault(key, {})
     missing = [each for each in operators if each.full_name not in results]
     limit = options.stock_seconds if exporter == "stock" else float("inf")
-    if missing and limit:
-        # What the first export loads is then inherited by every process.
-        with tempfile.TemporaryDirectory() as folder:
-            first = next(each for each in op_db if each.full_name == "xlogy")
-            sample = next(iter(first.sample_inputs("cpu", torch.float32, set_seed=False)))
-            export_with(exporter, Call(first, sample).eval(), f"{folder}/model.onnx")
+    missing = missing if limit else []
     start = time.monotonic()
-    for operator in missing:
-        if time.monotonic() - start >= limit:
-            break
-        verdict, detail = results[operator.full_name] = isolated(exporter, operator, options)
+    for operator, (verdict, detail) in zip(missing, outcomes(exporter, missing, options)):
+        results[operator.full_name] = verdict, detail
         if options.verbose and verdict not in ("right", "skipped"):
             print(f"{exporter}: {operator.full_name}: {verdict}: {detail}", flush=True)
         if cache:
             cache.write_text(json.dumps(stored, indent=1))
+        if time.monotonic() - start >= limit:
+            break
     return {
         each.full_name: results[each.full_name][0]
         for each in operators
@@ -193,11 +198,16 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    # OpInfo reseeds around random operators, which would hide that they are random.
+    opinfo.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
+    # The stock exporter builds the same table for every export, which is most of its time here.
+    ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+    gc.freeze()
 
     # The results of the `empty` family are whatever the memory held.
     operators = [
         each
-        for each in op_db
+        for each in opinfo.op_db
         if torch.float32 in each.supported_dtypes("cpu") and "empty" not in each.name
     ]
     random.Random(0).shuffle(operators)  # So that any first part is a fair sample.

@@ -10,9 +10,20 @@ def scaled(g: Context, x: Operand, factor: Operand) -> Value:
     return g.tensor(x) if factor == 1 else multiply(g, x, factor)
 
 
+def _factors(g: Context, *operands: Operand) -> list[Value]:
+    """PyTorch scales float16 by a float32 number, which matters where float16 cannot hold it."""
+    extreme = any(
+        isinstance(each, Symbolic)
+        or (not isinstance(each, Value) and not 1e-4 < abs(each or 1) < 6e4)
+        for each in operands
+    )
+    dtype = dtypes.FLOAT if extreme and g.dtype == dtypes.FLOAT16 else g.dtype
+    return [g.tensor(each, dtype) for each in operands]
+
+
 @aten("mul", "multiply", "prims::mul")
 def multiply(g: Context, x: Operand, y: Operand) -> Value:
-    return (g.And if g.dtype == dtypes.BOOL else g.Mul)(*g.promote(x, y))
+    return g.tensor((g.And if g.dtype == dtypes.BOOL else g.Mul)(*_factors(g, x, y)))
 
 
 @aten("add", "prims::add")
@@ -34,7 +45,7 @@ def subtract_from(g: Context, x: Operand, y: Operand, alpha: Operand = 1) -> Val
 def divide(g: Context, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return floor_divide(g, x, y)
-    quotient = g.Div(*g.promote(x, y))
+    quotient = g.tensor(g.Div(*_factors(g, x, y)))
     return truncate(g, quotient) if rounding_mode else quotient
 
 

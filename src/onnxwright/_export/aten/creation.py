@@ -89,10 +89,14 @@ def logspace(
 
 
 def _spaced(g: Context, start: Operand, end: Operand, steps: Size) -> Value:
-    first, last, gaps, one, places = (
-        g.tensor(each, dtypes.DOUBLE) for each in (start, end, steps - 1, 1, count_to(g, steps))
+    first, last, gaps, one, half, places = (
+        g.tensor(each, dtypes.DOUBLE)
+        for each in (start, end, steps - 1, 1, steps // 2, count_to(g, steps))
     )
-    return g.Add(first, g.Div(g.Mul(places, g.Sub(last, first)), g.Max(gaps, one)))
+    # PyTorch counts the second half back from the end, which shows once results are truncated.
+    step = g.Div(g.Sub(last, first), g.Max(gaps, one))
+    forward, back = g.Add(first, g.Mul(step, places)), g.Sub(last, g.Mul(step, g.Sub(gaps, places)))
+    return g.Where(g.Less(places, g.Max(half, one)), forward, back)
 
 
 @aten("eye")

@@ -15,7 +15,9 @@ _DIRECT = {
     "Reciprocal": "reciprocal",
     "Sqrt": "sqrt",
     "Exp": "exp",
+    "Expm1": "expm1 special_expm1",
     "Log": "log",
+    "Log1p": "log1p special_log1p",
     "Erf": "erf special_erf",
     "Sigmoid": "sigmoid special_expit",
     **{op: op.lower() for op in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
@@ -127,27 +129,11 @@ def power_of_two(g: Context, x: Value) -> Value:
     return g.Pow(*g.promote(2, x))
 
 
-@aten("expm1", "special_expm1", "prims::expm1")
-def exp_minus_one(g: Context, x: Value) -> Value:
-    """Unlike exp(x) - 1, this keeps its digits near zero."""
-    x, half, one = g.promote(x, 0.5, 1)
-    return g.Mul(g.Tanh(g.Mul(x, half)), g.Add(g.Exp(x), one))
-
-
-@aten("log1p", "special_log1p", "prims::log1p")
-def log_one_plus(g: Context, x: Value) -> Value:
-    """Near zero, where 1 + x drops digits, the series takes over."""
-    x, one, half, third = g.promote(x, 1, 1 / 2, 1 / 3)
-    series = g.Mul(x, g.Sub(one, g.Mul(x, g.Sub(half, g.Mul(x, third)))))
-    near = g.tensor(1e-4 if g.dtype == dtypes.DOUBLE else 0.025)
-    return g.Where(g.Less(g.Abs(x), near), series, g.Log(g.Add(x, one)))
-
-
 @aten("logaddexp")
 def log_add_exp(g: Context, x: Value, y: Value) -> Value:
     x, y, zero = g.promote(x, y, 0)
     gap = g.Where(g.Equal(x, y), zero, g.Abs(g.Sub(x, y)))  # Equal infinities have no difference.
-    return g.Add(g.Max(x, y), log_one_plus(g, g.Exp(g.Neg(gap))))
+    return g.Add(g.Max(x, y), g.Log1p(g.Exp(g.Neg(gap))))
 
 
 @aten("atan2", "arctan2", "prims::atan2")

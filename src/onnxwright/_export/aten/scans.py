@@ -39,10 +39,7 @@ def _scan(
 
 @aten("cumprod")
 def running_product(g: Context, x: Value, dim: int, dtype: Any = None) -> Value:
-    x = numeric(g, g.tensor(x))
-    if g.rank(x) and not isinstance(g.size(x, dim), int):
-        return g.CumProd(x, g.axis(x, dim))
-    return _scan(g, [x], dim, lambda left, right: [g.Mul(left, right)])[0]
+    return g.CumProd(numeric(g, g.tensor(x)), g.axis(x, dim)) if g.rank(x) else x
 
 
 @aten("logcumsumexp", "_logcumsumexp")
