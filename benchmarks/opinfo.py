@@ -55,7 +55,8 @@ class Call(torch.nn.Module):
 
 
 def is_plain(tensor):
-    return torch.is_tensor(tensor) and tensor.layout == torch.strided and not tensor.is_complex()
+    dense = torch.is_tensor(tensor) and tensor.layout == torch.strided
+    return dense and not tensor.is_complex() and tensor.dtype != torch.bfloat16
 
 
 def reference(call):
@@ -68,7 +69,7 @@ def reference(call):
     plain = results and all(map(is_plain, [*results, *call.inputs()]))
     if not plain or not torch.equal(state, torch.get_rng_state()):
         return None
-    return [result.detach().numpy().copy() for result in results]
+    return [result.numpy(force=True).copy() for result in results]
 
 
 def difference(found, expected):
@@ -188,6 +189,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("operators", nargs="*", help="OpInfo names; by default all")
     parser.add_argument("--samples", type=int, default=2, help="samples for each operator")
+    parser.add_argument("--first", type=int, help="take only so many of the shuffled operators")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=["onnxwright", "stock"])
     parser.add_argument("--stock-cache", type=Path, help="keeps the stock exporter's results")
@@ -212,7 +214,9 @@ def main():
     ]
     random.Random(0).shuffle(operators)  # So that any first part is a fair sample.
     operators = [
-        each for each in operators if each.full_name in options.operators or not options.operators
+        each
+        for each in operators[: options.first]
+        if each.full_name in options.operators or not options.operators
     ]
     stock, ours = {}, {}
     if options.only != "onnxwright":

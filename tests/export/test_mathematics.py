@@ -146,6 +146,22 @@ def products(x):
     ]
 
 
+TURNS = torch.polar(torch.ones(3), torch.arange(3.0))
+
+
+def complex_numbers(x):
+    z = torch.view_as_complex(x.unflatten(-1, (3, 2)))
+    spectrum = torch.stft(x.flatten(1), 8, 2, 6, torch.arange(6.0), return_complex=True)
+    return [
+        torch.view_as_real(z * TURNS[None, :]),
+        ((z + x[..., :3]) / (z.conj() - 2j)).imag,
+        torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho") * 2, s=(3, 7)),
+        torch.fft.fft(x, 8, 1).real,
+        torch.fft.ifft(z).angle(),
+        spectrum[..., :-1].abs(),
+    ]
+
+
 def losses(x):
     other, classes = x.flip(-1), x.argmin(1)
     return [
@@ -160,7 +176,8 @@ def losses(x):
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(
-    "family", [views, creation, arithmetic, activations, reductions, products, losses]
+    "family",
+    [views, creation, arithmetic, activations, reductions, products, complex_numbers, losses],
 )
 def test_family_matches_eager_without_decompositions(family, dynamic, tmp_path):
     x = torch.randn(5, 4, 6, generator=torch.Generator().manual_seed(0))
@@ -190,6 +207,11 @@ def test_functions_keep_relative_accuracy_and_edge_values(tmp_path):
 def test_approximations_are_refused_in_float64(tmp_path):
     with pytest.raises(onnxwright.ModelError, match="lgamma"):
         exported(torch.lgamma, torch.ones(2, dtype=torch.float64), tmp_path)
+
+
+def test_complex_output_is_refused(tmp_path):
+    with pytest.raises(onnxwright.ModelError, match="view_as_real"):
+        exported(torch.fft.fft, torch.ones(4), tmp_path)
 
 
 def test_draws_follow_their_distributions(tmp_path):

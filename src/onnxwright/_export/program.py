@@ -13,6 +13,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from onnxwright._errors import ModelError, UsageError
+from onnxwright._export.aten.complex_numbers import Complex
 from onnxwright._export.aten.numbers import number_type
 from onnxwright._export.context import Symbolic
 from onnxwright._export.decomposing import example
@@ -106,7 +107,13 @@ class Translation:
             elif isinstance(weight := self.state(spec), torch.Tensor) and not weight.is_meta:
                 name = editor.names.fresh(str(spec.target))
                 self.weight_bytes += weight.nbytes
-                arguments.append(g.constant(Tensor.of(as_array(weight)), name=name))
+                if weight.is_complex():
+                    parts = (
+                        g.constant(as_array(p.contiguous())) for p in (weight.real, weight.imag)
+                    )
+                    arguments.append(Complex(*parts))
+                else:
+                    arguments.append(g.constant(Tensor.of(as_array(weight)), name=name))
             else:
                 raise Untranslatable(f"'{spec.target}' is not a tensor with data.")
         results = translator.run(self.program.graph_module, arguments)

@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from onnxwright._dims import UNKNOWN, differ
 from onnxwright._errors import UsageError
+from onnxwright._export.aten.complex_numbers import Complex, for_complex
 from onnxwright._export.aten.numbers import number_type
 from onnxwright._export.context import TRANSLATIONS, Context, Symbolic
 from onnxwright._export.decomposing import decomposed, example
@@ -149,6 +150,9 @@ class Translator:
             getattr(target, "overloadpacket", None)
         )
         function, g.opset = own or (_translation(target), PIVOT)
+        fakes = pytree.tree_leaves((g.result, g.arguments))
+        if not own and any(isinstance(f, torch.Tensor) and f.is_complex() for f in fakes):
+            function = for_complex(target, function)
         if function is None:
             raise Untranslatable("It has no translation to ONNX.")
         try:
@@ -234,6 +238,8 @@ class Translator:
         return list(node.outputs)
 
     def as_value(self, result: Any) -> Value:
+        if isinstance(result, Complex):
+            raise Untranslatable("A complex result must go through torch.view_as_real first.")
         return result if isinstance(result, Value) else self.g.tensor(result, number_type(result))
 
     def close(self, names: Sequence[str], outputs: Sequence[Value]) -> None:
@@ -261,6 +267,8 @@ class Translator:
             if isinstance(wanted, int | float):
                 return wanted
             return Symbolic(g, g.tensor(result, number_type(wanted)))
+        if isinstance(result, Complex):
+            return Complex(*(self._conform(p, wanted.real) for p in (result.real, result.imag)))
         value = g.tensor(result, onnx_dtype(wanted.dtype))
         shape = tuple(size if isinstance(size, int) else UNKNOWN for size in wanted.shape)
         if value.shape is None:
@@ -275,12 +283,14 @@ class Translator:
         """A value like PyTorch's result, so that later calls can still be examined."""
         if not isinstance(wanted, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
             return wanted
+        if isinstance(wanted, torch.Tensor) and wanted.is_complex():
+            return Complex(self._stand_in(wanted.real), self._stand_in(wanted.real))
         value = Node("Identity", [], {}, self.g.graph).add_output()
         if not isinstance(wanted, torch.Tensor):
             value.fact = Fact(number_type(wanted), ())
             return Symbolic(self.g, value)
         shape = tuple(size if isinstance(size, int) else UNKNOWN for size in wanted.shape)
-        dtype = dtypes.FLOAT if wanted.dtype.is_complex else onnx_dtype(wanted.dtype)
+        dtype = onnx_dtype(wanted.dtype)
         value.fact = self.g.scope.named_like(Fact(dtype, shape), value)
         return value
 

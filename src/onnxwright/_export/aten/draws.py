@@ -57,7 +57,8 @@ def exponential(g: Context, x: Value, rate: float = 1, **options: Any) -> Value:
 
 @aten("randint")
 def integers(g: Context, *arguments: Any, **options: Any) -> Value:
-    low, high, sizes = (0, *arguments)[-3:]
+    *bounds, sizes = arguments
+    low, high = [0, *bounds][-2:]
     shares = _draw(g, "RandomUniform", sizes, dtypes.DOUBLE)
     return g.Floor(_stretched(g, shares, low, high - low))
 

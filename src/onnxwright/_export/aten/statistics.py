@@ -23,7 +23,7 @@ def _spread(
     with_mean: bool,
     g: Context,
     x: Value,
-    dims: Dims = None,
+    dims: Any = None,
     unbiased: bool = True,
     keepdim: bool = False,
     correction: float | None = None,
