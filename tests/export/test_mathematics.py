@@ -84,7 +84,7 @@ def arithmetic(x):
         whole >> 2,
         whole << 3,
         x // 0.1,
-        (x.half() * 1000) / 100_000,
+        (whole * 64).half() / 2**17,
         x % -0.3,
         x.div(0.3, rounding_mode="trunc"),
         x.lerp(x.exp(), x.sigmoid()),
