@@ -159,6 +159,8 @@ def complex_numbers(x):
         torch.fft.fft(x, 8, 1).real,
         torch.fft.ifft(z).angle(),
         spectrum[..., :-1].abs(),
+        torch.ops.aten._fft_c2r(torch.ops.aten._fft_r2c(x, [1, 2], 1, True), [1, 2], 2, 6),
+        torch.ops.aten._fft_c2c(z, [1], 0, False).imag,
     ]
 
 

@@ -80,6 +80,28 @@ for _name, _inverse, _halved in (
         aten(_full, f"complex::{_full}")(partial(_transform, _inverse, _halved, _rank))
 
 
+def _norm(power: int, inverse: bool) -> str:
+    """The name for dividing by the length to the power of 0, 1/2 or 1."""
+    return ("backward", "ortho", "forward")[2 - power if inverse else power]
+
+
+@aten("complex::_fft_c2c")
+def complex_to_complex(g: Context, z: Complex, dims: Any, power: int, forward: bool) -> Any:
+    return _transform(not forward, "", None, g, z, None, dims, _norm(power, not forward))
+
+
+@aten("complex::_fft_r2c")
+def real_to_complex(g: Context, x: Value, dims: Any, power: int, onesided: bool) -> Any:
+    halved = "output" if onesided else ""
+    return _transform(False, halved, None, g, x, None, dims, _norm(power, False))
+
+
+@aten("complex::_fft_c2r")
+def complex_to_real(g: Context, z: Complex, dims: Any, power: int, length: Size) -> Any:
+    lengths = [*[-1] * (len(dims) - 1), length]
+    return _transform(True, "input", None, g, z, lengths, dims, _norm(power, True))
+
+
 @aten("stft.default", "complex::stft")
 def short_time_transform(
     g: Context,
