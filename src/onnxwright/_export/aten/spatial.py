@@ -12,7 +12,7 @@ from onnxwright._ir import Value, dtypes
 _Entry = TypeVar("_Entry")
 
 
-def per_axis(entries: Sequence[_Entry] | _Entry, count: int) -> list[_Entry]:
+def per_axis(entries: Sequence[_Entry], count: int) -> list[_Entry]:
     """PyTorch lets one entry stand for all axes."""
     listed = list(entries) if isinstance(entries, Sequence) else [entries]
     return listed * count if len(listed) == 1 else listed
