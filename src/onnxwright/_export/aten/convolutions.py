@@ -35,7 +35,8 @@ def conv(
         totals = [(size - 1) * step for size, step in zip(g.shape(weight)[2:], dilations)]
         before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
     else:
-        before = after = per_axis([0] if isinstance(padding, str) else padding, count)
+        stated: Sequence[Size] = [0] if isinstance(padding, str) else padding
+        before = after = per_axis(stated, count)
     image, pads = with_batch(g, g.tensor(x), count), before + after
     if not all(isinstance(amount, int) for amount in pads):
         image, pads = _pad_image(g, image, before, after), [0] * 2 * count
