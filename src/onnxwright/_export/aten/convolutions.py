@@ -31,6 +31,8 @@ def conv(
 ) -> Value:
     count = g.rank(weight) - 2
     dilations = fixed(per_axis(dilation, count), "dilation")
+    before: list[Size]
+    after: list[Size]
     if padding == "same":
         totals = [(size - 1) * step for size, step in zip(g.shape(weight)[2:], dilations)]
         before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
