@@ -31,17 +31,16 @@ def conv(
 ) -> Value:
     count = g.rank(weight) - 2
     dilations = fixed(per_axis(dilation, count), "dilation")
-    before: list[Size]
-    after: list[Size]
     if padding == "same":
         totals = [(size - 1) * step for size, step in zip(g.shape(weight)[2:], dilations)]
         before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
     else:
         stated: Sequence[Size] = [0] if isinstance(padding, str) else padding
-        before = after = per_axis(stated, count)
+        before, after = per_axis(stated, count), per_axis(stated, count)
     image, pads = with_batch(g, g.tensor(x), count), before + after
     if not all(isinstance(amount, int) for amount in pads):
-        image, pads = _pad_image(g, image, before, after), [0] * 2 * count
+        image = _pad_image(g, image, before, after)
+        pads = [0 for _ in pads]
     y = g.Conv(
         image,
         g.tensor(weight),
