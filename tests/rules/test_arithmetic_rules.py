@@ -6,6 +6,14 @@ VARIANCE = """m = ReduceMean(x, a) d = Sub(x, m) p = Pow(d, two)
 
 CASES = [
     case(
+        "merge-scalings",
+        "(float[N] x) => (y) { t = Div(x, a) u = Mul(t, b) y = Sin(u) }",
+        "Mul Sin",
+        {"Sin": "Floor"},
+        a=46.0,
+        b=20.0,
+    ),
+    case(
         "fold-into-layer-before",
         """(float[N, 4, 3] x) => (y) {
             c = ConvTranspose <group = 2> (x, w)

@@ -5,13 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from onnxwright._ir import Array, Node, Value, dtypes
+from onnxwright._ops.families.elementwise import PREDICATES
 from onnxwright._rewrite import Builder, RuleSet, Stage
 from onnxwright._rules.affine import is_part_of_activation, variable_input
-from onnxwright._rules.matching import either_order, operand_and_scalar, same_shape, scalar
+from onnxwright._rules.matching import VIEWS, either_order, operand_and_scalar, same_shape, scalar
 
 rule = RULES = RuleSet()
 
 _MOST_ENTRIES = 1 << 14
+_MOST_FOLLOWED = 16
+_STEPS = frozenset({*PREDICATES, "Floor", "Ceil", "Round", "Sign", "Mod", "Range"})
+_PASSING_ON = frozenset(
+    {*VIEWS, "Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "Concat", "Expand"}
+)
 _WIDE = (dtypes.FLOAT, dtypes.DOUBLE)
 
 
@@ -30,10 +36,26 @@ def _constant_operand(node: Node | None) -> tuple[Value, Array] | None:
     return None
 
 
+def _is_decided_upon(value: Value) -> bool:
+    """Whether the value soon meets a step, such as a Floor, where its last bit may matter."""
+    reached = [value] if value.dtype in dtypes.FLOATS else []
+    for each in reached:
+        for reader in each.readers if len(reached) <= _MOST_FOLLOWED else ():
+            if reader.kind in _STEPS or (
+                reader.kind == "Cast" and reader.output.dtype not in dtypes.FLOATS
+            ):
+                return True
+            if reader.kind in _PASSING_ON:
+                reached.append(reader.output)
+    return False
+
+
 def _chained(outer: Node, *ops: str) -> tuple[Value, Array, Array] | None:
     inner = variable_input(outer).solely_from(*ops)
     first, second = _constant_operand(inner), _constant_operand(outer) if inner else None
-    if first is None or second is None or outer.output.fact.items:
+    if first is None or second is None or _is_decided_upon(outer.output):
+        return None
+    if outer.output.fact.items:  # Shape arithmetic is rebuilt as a whole.
         return None
     shape = np.broadcast_shapes(first[1].shape, second[1].shape)
     fits = np.prod(shape) <= max(first[1].size, second[1].size)
@@ -124,7 +146,8 @@ def absorb_reciprocal(node: Node, op: Builder) -> Value | None:
         inverse = other.solely_from("Reciprocal", "Div")
         if inverse is None or x is other or not same_shape(inverse.inputs[-1], other):
             continue
-        if inverse.op == "Reciprocal" or scalar(inverse.inputs[0]) == 1:
+        inverts = inverse.op == "Reciprocal" or scalar(inverse.inputs[0]) == 1
+        if inverts and not _is_decided_upon(node.output):
             return op.make("Div", [x, inverse.inputs[-1]], {}, after=node).output
     return None
 
