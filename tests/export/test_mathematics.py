@@ -52,6 +52,8 @@ def views(x):
         F.channel_shuffle(x, 2),
         *torch.meshgrid(x.sum((1, 2)), x.sum((0, 1)), indexing="xy"),
         x.tril(1),
+        x.clone().transpose_(0, 1),
+        F.pad(x.sum(0)[None][:0], (1, 1), "circular"),
         (x > 0).triu(),
     ]
 

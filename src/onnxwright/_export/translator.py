@@ -153,6 +153,9 @@ class Translator:
         fakes = pytree.tree_leaves((g.result, g.arguments))
         if not own and any(isinstance(f, torch.Tensor) and f.is_complex() for f in fakes):
             function = for_complex(target, function)
+        elif function and not own and _is_always_empty(g.result):
+            # Many kernels fail on empty tensors, and there is nothing to compute.
+            return g.constant(as_array(torch.empty(g.result.shape, dtype=g.result.dtype)))
         if function is None:
             raise Untranslatable("It has no translation to ONNX.")
         try:
@@ -322,6 +325,11 @@ class Translator:
                 node.name = self.editor.node_names.fresh(f"{module}/{node.op}".lstrip("/"))
         if isinstance(result, Value) and not result.name and result.producer:
             result.name = self.editor.names.fresh(call.name)
+
+
+def _is_always_empty(fake: Any) -> bool:
+    static = isinstance(fake, torch.Tensor) and all(isinstance(size, int) for size in fake.shape)
+    return static and 0 in fake.shape
 
 
 def _live_nodes(graph: fx.Graph) -> list[fx.Node]:

@@ -105,7 +105,7 @@ def complex_to_real(g: Context, z: Complex, dims: Any, power: int, length: Size)
 @aten("stft.default", "complex::stft")
 def short_time_transform(
     g: Context,
-    x: Value,
+    x: Any,
     length: int,
     hop: int | None = None,
     window_length: int | None = None,

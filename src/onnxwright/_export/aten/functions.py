@@ -145,6 +145,12 @@ def angle(g: Context, y: Value, x: Value) -> Value:
     return copy_sign(g, g.Where(has_sign_bit(g, x), g.Sub(pi, acute), acute), y)
 
 
+@aten("angle")
+def phase_of_real(g: Context, x: Value) -> Value:
+    x, zero, pi = g.promote(x, 0, math.pi)
+    return g.Where(g.IsNaN(x), x, g.Where(g.Less(x, zero), pi, zero))
+
+
 @aten("hypot", "prims::hypot")
 def hypotenuse(g: Context, x: Value, y: Value) -> Value:
     x, y, one = g.promote(x, y, 1)

@@ -48,7 +48,7 @@ def permute(g: Context, x: Value, dims: Sequence[int]) -> Value:
     return g.Transpose(x, perm=[g.axis(x, dim) for dim in dims]) if dims else x
 
 
-@aten("transpose.int", "swapaxes", "swapdims", "t")
+@aten("transpose", "swapaxes", "swapdims", "t")
 def transpose(g: Context, x: Value, first: int = 0, second: int = -1) -> Value:
     swapped = {g.axis(x, first): second, g.axis(x, second): first}
     return permute(g, x, [swapped.get(axis, axis) for axis in range(g.rank(x))])
