@@ -254,7 +254,7 @@ CASES = [
         "fuse-gated-activation",
         "(float[N] x) => (y) { g = Sigmoid(x) y = Mul(x, g) }",
         "Swish",
-        {"opset": 23},
+        {"opset": 25},
         opset=24,
     ),
     case(

@@ -172,7 +172,7 @@ def fuse_hard_sigmoid(node: Node, op: Builder) -> Patch:
 
 @rule("Mul")
 def fuse_gated_activation(node: Node, op: Builder) -> Value | None:
-    """`x` times a gate of itself is HardSwish from opset 14, Mish from 18, and Swish from 24."""
+    """`x` times a gate of itself is HardSwish from opset 14, Mish from 18, and Swish in 24."""
     for x, other in either_order(node) if node.output.dtype in FUSIBLE else ():
         gate = other.solely_from("HardSigmoid", "Tanh", "Sigmoid")
         if gate is None:
@@ -186,7 +186,7 @@ def fuse_gated_activation(node: Node, op: Builder) -> Value | None:
         elif gate.op == "Tanh" and op.opset >= 18:
             if (softplus := source.produced_by("Softplus")) and softplus.inputs[0] is x:
                 return op.Mish(x)
-        elif gate.op == "Sigmoid" and op.opset >= 24:
+        elif gate.op == "Sigmoid" and op.opset == 24:  # onnxruntime cannot run it in later ones.
             for scaled, factor in _scaled(source):
                 if scaled is x:
                     return op.Swish(x, alpha=factor)
