@@ -15,6 +15,7 @@ import onnxwright
 from onnxwright._ir import Payloads
 from onnxwright._ir.from_proto import model_from_proto
 from onnxwright._ops import Inference
+from onnxwright._ops.parameters import constant_number
 from onnxwright._rules.padding import amounts
 from random_graphs import computation, movement
 from random_graphs.generator import Generator
@@ -141,6 +142,11 @@ def is_outside_promise(model, feeds):
             cropped = np.minimum(amounts(node), 0).reshape(2, -1).sum(0)
             if (shape + cropped <= 0).any():
                 return True
+        # For a window of nothing but minus infinity, onnxruntime gives the lowest float.
+        pad = node.inputs[0].produced_by("Pad") if node.op == "MaxPool" else None
+        infinite = pad and constant_number(pad, "value", 0) == -np.inf
+        if infinite and max(amounts(pad)) >= min(node.attributes["kernel_shape"]):
+            return True
     return any(fault.code == "window-size" for fault in inference.root.faults)
 
 
@@ -174,7 +180,10 @@ def trial(seed, on_optimize=lambda: None):
     on_optimize()
     try:
         result = onnxwright.optimize(model, verify=False)
-    except Exception:
+    except Exception as failure:
+        refused = isinstance(failure, onnxwright.ModelError)
+        if refused and all(is_outside_promise(model, feeds) for feeds, _ in runs):
+            return Result("outside the promise")
         return Result("crash", traceback.format_exc(limit=-3), models=(model,))
     found = Result("same", "", tuple(result.rules), (model, result.model))
     try:

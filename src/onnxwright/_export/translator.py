@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import operator
 import re
@@ -69,6 +70,14 @@ def _translation(target: Any) -> Callable[..., Any] | None:
         names.append(name.replace("_copy", ""))
     keys = [key for each in names for key in (f"{each}.{overload}", each)]
     return next((TRANSLATIONS[key] for key in keys if key in TRANSLATIONS), None)
+
+
+def _accepts(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 class Translator:
@@ -158,8 +167,13 @@ class Translator:
             return g.constant(as_array(torch.empty(g.result.shape, dtype=g.result.dtype)))
         if function is None:
             raise Untranslatable("It has no translation to ONNX.")
+        keywords = {name: each for name, each in kwargs.items() if name not in _PLACEMENT}
         try:
-            return function(g, *args, **{k: v for k, v in kwargs.items() if k not in _PLACEMENT})
+            return function(g, *args, **keywords)
+        except TypeError:
+            if own or _accepts(function, g, *args, **keywords):
+                raise
+            raise Untranslatable("This overload has no translation to ONNX.") from None
         finally:
             g.opset = PIVOT
 
