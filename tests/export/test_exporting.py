@@ -216,7 +216,7 @@ def test_a_factory_that_cannot_be_used_is_explained(path, capsys, suffix, option
 
 
 def test_without_pytorch_the_command_says_how_to_get_it(path):
-    program = "import sys; sys.modules['torch'] = None; from onnxwright._cli import main; sys.exit(main())"
+    program = "import sys; sys.modules['torch'] = None; import onnxwright.__main__"
     command = [sys.executable, "-c", program, "export", "model.pt2", str(path)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "pip install torch" in done.stderr) == (2, True)

@@ -196,8 +196,9 @@ def multiply_whole_matrices(node: Node, op: Builder, goal: Goal) -> Patch:
     batch = node.output.shape[: max(a.rank, b.rank, 2) - 2]
     left = _widened(op, a, [0] if a.rank == 1 else [])
     right = _widened(op, b, [1] if b.rank == 1 else [])
-    if b.constant and b.rank > 2 and all(isinstance(size, int) for size in batch):
-        right = op.constant(np.broadcast_to(b.constant.array(), (*batch, *b.constant.shape[-2:])))
+    sizes = [size for size in batch if isinstance(size, int)]
+    if b.constant and b.rank > 2 and len(sizes) == len(batch):
+        right = op.constant(np.broadcast_to(b.constant.array(), (*sizes, *b.constant.shape[-2:])))
     result = op.like(node, left, right)
     added = [len(batch) + side for side, x in enumerate(node.inputs) if x.rank == 1]
     if not _helps(goal, node, result):
