@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -122,6 +123,14 @@ class EagerJudge:
         )
         return dict(zip(self.translation.inputs, arrays))
 
+    def _summing_error(self, leaves: Sequence[Any]) -> float:
+        """onnxruntime adds up a normalization's statistics less exactly than PyTorch does."""
+        calls = self.translation.operators
+        if not any(kind in name for name in calls for kind in ("instance_norm", "group_norm")):
+            return 0.0
+        volumes = (x.shape[2:].numel() for x in leaves if isinstance(x, torch.Tensor))
+        return _NOISE_FACTOR * math.sqrt(max(volumes, default=0)) * torch.finfo(torch.float32).eps
+
     def _exact(self, leaves: Sequence[Any]) -> list[Array] | None:
         """The results in float64, if the module can compute them."""
         wide = [
@@ -161,7 +170,12 @@ class EagerJudge:
             exact = None
             for index, (name, wanted) in enumerate(zip(got, eager, strict=True)):
                 error = _error(wanted, got[name])
-                if error > self.tolerance:
+                if self.tolerance < error <= self._summing_error(leaves):
+                    notes.append(
+                        f"'{name}' differs by {error:.1e}. That is within the rounding of"
+                        " onnxruntime's float32 sums over normalized volumes of this size."
+                    )
+                elif error > self.tolerance:
                     exact = exact or self._exact(leaves)
                     if not (exact and _is_rounding(exact[index], wanted, got[name])):
                         reason = f"'{name}' differs: {distance(wanted, got[name]).detail}."
