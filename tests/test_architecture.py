@@ -12,7 +12,7 @@ LAYERS = [
     {"_rules"},
     {"_check", "_lowering", "_verify"},
     {"_precision"},
-    {"_export"},
+    {"_export", "_native", "_report"},
     {"_api"},
     {"_cli"},
 ]

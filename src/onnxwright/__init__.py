@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 from onnxwright._errors import ModelError, OnnxwrightError, UsageError, VerificationError
 from onnxwright._results import (
     CheckResult,
+    CompileResult,
     Divergence,
     ExportResult,
+    ExtractResult,
     Finding,
     Float16Conversion,
+    ModelInfo,
     OptimizeResult,
     RepairResult,
     ShapesResult,
@@ -25,26 +28,29 @@ from onnxwright._results import (
 from onnxwright._version import __version__
 
 if TYPE_CHECKING:
-    from onnxwright._api import (
-        check,
-        export,
-        optimize,
-        register_lowering,
-        repair,
-        rules,
-        shapes,
-        signature,
-        targets,
-        verify,
-    )
+    from onnxwright._api.checking import check, repair
+    from onnxwright._api.compiling import compile
+    from onnxwright._api.exporting import export, register_lowering
+    from onnxwright._api.looking import extract, info, view
+    from onnxwright._api.optimizing import optimize, rules
+    from onnxwright._api.reporting import report
+    from onnxwright._api.shaping import shapes, signature
+    from onnxwright._api.targeting import targets
+    from onnxwright._api.verifying import verify
+    from onnxwright._native.session import ExecutionSession, OMExecutionSession
 
 __all__ = [
     "CheckResult",
+    "CompileResult",
     "Divergence",
+    "ExecutionSession",
     "ExportResult",
+    "ExtractResult",
     "Finding",
     "Float16Conversion",
     "ModelError",
+    "ModelInfo",
+    "OMExecutionSession",
     "OnnxwrightError",
     "OptimizeResult",
     "RepairResult",
@@ -58,23 +64,42 @@ __all__ = [
     "VerificationError",
     "__version__",
     "check",
+    "compile",
     "export",
+    "extract",
+    "info",
     "optimize",
     "register_lowering",
     "repair",
+    "report",
     "rules",
     "shapes",
     "signature",
     "targets",
     "verify",
+    "view",
 ]
+
+_HOMES = {
+    "_api.checking": ("check", "repair"),
+    "_api.compiling": ("compile",),
+    "_api.exporting": ("export", "register_lowering"),
+    "_api.looking": ("extract", "info", "view"),
+    "_api.optimizing": ("optimize", "rules"),
+    "_api.reporting": ("report",),
+    "_api.shaping": ("shapes", "signature"),
+    "_api.targeting": ("targets",),
+    "_api.verifying": ("verify",),
+    "_native.session": ("ExecutionSession", "OMExecutionSession"),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         """Import the functions on first use, as `onnx` is slow to load and `--help` needs none."""
-        if name in __all__:
-            return getattr(import_module("onnxwright._api"), name)
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"onnxwright.{module}"), name)
         raise AttributeError(f"module 'onnxwright' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

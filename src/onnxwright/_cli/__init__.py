@@ -8,14 +8,21 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 
 from onnxwright._cli.terminal import complain
 from onnxwright._errors import OnnxwrightError, UsageError
 from onnxwright._version import __version__
 
+_COMMAND_MODULES = ("commands", "verifying", "compiling", "looking")
+"""In the order of `--help`."""
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    from onnxwright._cli.commands import app
+    from onnxwright._cli.app import app
+
+    for module in _COMMAND_MODULES:
+        import_module(f"onnxwright._cli.{module}")
 
     # Being terminated should clean up as Ctrl-C does.
     in_main_thread = threading.current_thread() is threading.main_thread()

@@ -1,15 +1,15 @@
 """Each command is a thin shell over one public function."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
 import onnxwright
 from onnxwright._cli import summaries
+from onnxwright._cli.app import app, json_on_refusal
 from onnxwright._cli.options import (
     Dim,
     In,
@@ -24,46 +24,6 @@ from onnxwright._cli.options import (
 )
 from onnxwright._cli.summaries import counted
 from onnxwright._cli.terminal import progress, say, say_json, say_table
-
-app = Typer(
-    help="Make an ONNX model valid and small, and show that it still computes the same thing.",
-    epilog="Exit status: 0 done; 1 the model has errors or differs; 2 bad usage or file; 3 a bug.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        say(f"onnxwright {onnxwright.__version__}")
-        raise Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
-
-
-@contextmanager
-def _json_on_refusal(json: bool) -> Iterator[None]:
-    """A program that asked for JSON gets it with status 1 too."""
-    try:
-        yield
-    except onnxwright.ModelError as error:
-        if json:
-            say_json({"findings": [finding.to_json() for finding in error.findings]})
-        raise
-    except onnxwright.VerificationError as error:
-        if json and error.result:
-            say_json(error.result.to_json())
-        raise
 
 
 @app.command(epilog="Example: onnxwright optimize model.onnx small.onnx --dim batch=1")
@@ -84,7 +44,7 @@ def optimize(
     json: Json = False,
 ) -> None:
     """Repair and simplify a model, and verify the result."""
-    with _json_on_refusal(json), progress() as stage:
+    with json_on_refusal(json), progress() as stage:
         result = onnxwright.optimize(
             source,
             output,
@@ -103,28 +63,6 @@ def optimize(
     else:
         summaries.show_optimization(result)
         say(f"Wrote {output}.")
-
-
-@app.command(epilog="Example: onnxwright verify model.onnx small.onnx --inputs sample.npz")
-def verify(
-    first: Annotated[Path, Argument(metavar="A", help="The model that is taken to be right.")],
-    second: Annotated[Path, Argument(metavar="B", help="The model to compare with it.")],
-    strict: StrictVerification = False,
-    inputs: Inputs = None,
-    input_shape: InputShape = None,
-    dim: Dim = None,
-    json: Json = False,
-) -> None:
-    """Compare two models on onnxruntime."""
-    with progress() as stage:
-        result = onnxwright.verify(
-            first, second, inputs=inputs or None, progress=stage, **resizing(input_shape, dim)
-        )
-    if json:
-        say_json(result.to_json())
-    else:
-        summaries.show_verification(result)
-    raise Exit(int(result.status == "failed" or (strict and result.status == "skipped")))
 
 
 @app.command(epilog="Example: onnxwright check model.onnx --strict --ignore unused-input")
@@ -159,7 +97,7 @@ def repair(
     source: In, output: Out, input_shape: InputShape = None, dim: Dim = None, json: Json = False
 ) -> None:
     """Mend the faults that have one possible meaning."""
-    with _json_on_refusal(json):
+    with json_on_refusal(json):
         result = onnxwright.repair(source, output, **resizing(input_shape, dim))
     if json:
         say_json(result.to_json())
@@ -268,7 +206,7 @@ def export(
     """Export a PyTorch module, and verify the result."""
     from onnxwright._api.exporting import require_torch
 
-    with _json_on_refusal(json), progress() as stage:
+    with json_on_refusal(json), progress() as stage:
         stage("Loading PyTorch")
         require_torch()
         from onnxwright._export.sources import load_source

@@ -1,0 +1,60 @@
+"""What the pipeline returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnxwright._results.base import ModelResult, Result
+from onnxwright._results.descriptions import Signature
+from onnxwright._results.findings import Finding
+from onnxwright._results.verification import Verification
+
+
+@dataclass(frozen=True, kw_only=True)
+class Float16Conversion(Result):
+    converted: int
+    """The nodes that now compute in float16."""
+    kept: dict[str, int]
+    """How many stay float32, by reason."""
+    max_error: float | None = None
+    """The verification's, if it passed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeResult(ModelResult):
+    nodes_before: int
+    nodes_after: int
+    bytes_before: int
+    bytes_after: int
+    operators_before: dict[str, int]
+    operators_after: dict[str, int]
+    rules: dict[str, int]
+    """How often each rule fired."""
+    findings: list[Finding]
+    """What was repaired first."""
+    verification: Verification
+    notes: list[str]
+    fp16: Float16Conversion | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult(OptimizeResult):
+    """The "before" figures are those of the graph as it is first translated."""
+
+    aten_operators: dict[str, int]
+    decomposed: dict[str, int]
+    """The operators for which PyTorch's own decomposition was used."""
+    seconds: dict[str, float]
+    """For each stage."""
+    output_errors: dict[str, float]
+    """Each output's `max_error` against eager PyTorch."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileResult(OptimizeResult):
+    """The "after" figures are those of the graph that was compiled, and the library's size."""
+
+    signature: Signature
+    cpu: str
+    compiler: str
+    tag: str
