@@ -22,6 +22,7 @@ def verify(
     inputs: GivenInputs | None = None,
     input_shapes: InputShapes | None = None,
     dims: Dims | None = None,
+    trace: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Verification:
     """Run both models on the same inputs. A difference is a result, not an exception.

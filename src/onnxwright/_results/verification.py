@@ -10,9 +10,35 @@ from onnxwright._results.base import Result
 
 @dataclass(frozen=True, kw_only=True)
 class Divergence(Result):
+    """Where the first model and the other side part. Names are those of the first model."""
+
     node: str
     value: str
     detail: str
+    operator: str = ""
+    module: str | None = None
+    """The module that the node was exported from, if the model tells."""
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    """The shapes of the node's inputs and of `value`, by name."""
+    error: float | None = None
+    """Of `value`, as `max_error` is measured. None if there was no result to measure."""
+    input_error: float | None = None
+    """The largest error of the values that `value` is computed from."""
+    kind: Literal["fault", "rounding", "failure"] = "fault"
+    """`fault`: the node computes something else. `rounding`: it magnifies a difference as small as
+    rounding. `failure`: the other side refuses the node, crashes or hangs."""
+    merged: list[str] = field(default_factory=list)
+    """If the other side does several nodes' work in one step, those nodes, `node` among them."""
+    counterpart: str | None = None
+    """The node of the second model that computes what stands for `value`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueDistance(Result):
+    node: str
+    value: str
+    error: float
+    """As `max_error` is measured, but at most 1,000, which also stands for NaN or another shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,3 +53,7 @@ class Verification(Result):
     notes: list[str] = field(default_factory=list)
     """What was not verified, or only in part."""
     first_divergence: Divergence | None = None
+    errors_along: list[ValueDistance] = field(default_factory=list)
+    """The errors of values that both sides have, in the first model's order. At most 2,000."""
+    repro: str | None = None
+    """The folder in which a small model and a script that show the difference were saved."""
