@@ -6,17 +6,19 @@ import bisect
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from onnx import ValueInfoProto
 
-from onnxwright._api.pipeline import Transformation, refusal
+from onnxwright._api.pipeline import Transformation, listing, refusal
 from onnxwright._api.signatures import entry, inferred_outputs, require_as_precise, signature_of
 from onnxwright._check import Examination
 from onnxwright._check.annotations import corrected
 from onnxwright._dims import symbols
 from onnxwright._errors import ModelError
-from onnxwright._io import StagedModel
+from onnxwright._io import Document, StagedModel
 from onnxwright._ir import Model
+from onnxwright._ir.calls import count_operators
 from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._lowering import Goal
 from onnxwright._ops import Inference
@@ -27,7 +29,10 @@ _MOST_BAD_RULES = 3
 
 
 class Job:
-    """Simplifies a checked model into a staged file, as often as verification demands."""
+    """Simplifies a checked model into a staged file, as often as verification demands.
+
+    `verdict` heads a refusal for which the user has no other opset to choose.
+    """
 
     def __init__(
         self,
@@ -38,11 +43,12 @@ class Job:
         progress: Callable[[str], None],
         *,
         on_disk: bool,
+        verdict: str | None = None,
     ) -> None:
         inference = examination.inference
         self.source, self._unused = examination.document, [inference]
         self.staged, self.skip, self.progress, self.on_disk = staged, skip, progress, on_disk
-        self.goal = goal
+        self.goal, self._verdict = goal, verdict
         self.signature = signature_of(inference)
         self.outputs = _declared_outputs(inference)
         self.notes: list[str] = []
@@ -59,6 +65,8 @@ class Job:
         if model.proto.training_info:
             self.notes = ["The model holds a training step that reads its graph, so that stays."]
         elif (obstacles := self.transformation.apply(inference)) and goal:
+            if self._verdict:
+                raise listing(self._verdict, obstacles)
             raise refusal(obstacles, goal, lambda: Examination(self.source).inference)
         model.graph.declared_outputs = self.outputs
         require_as_precise(self.signature, _signature_after(model))
@@ -66,6 +74,21 @@ class Job:
         if self.on_disk:
             self.progress("Writing")
             self.staged.write(self.result.proto, self.result.payloads)
+
+    def figures(self, original: Document) -> dict[str, Any]:
+        """The counts that the result of every conversion has."""
+        before, after = (count_operators(each.proto) for each in (original, self.result))
+        return {
+            "nodes_before": before.total(),
+            "nodes_after": after.total(),
+            "operators_before": dict(before.most_common()),
+            "operators_after": dict(after.most_common()),
+            "rules": dict(self.transformation.counts.most_common()),
+        }
+
+    @property
+    def warnings(self) -> list[str]:
+        return goal.warnings if (goal := self.transformation.goal) else []
 
     def verify_with(self, judge: Callable[[Path], Verification]) -> Verification:
         """If the result is wrong, find the rule at fault and do without it."""

@@ -13,10 +13,9 @@ from onnxwright._api.job import Job
 from onnxwright._api.pipeline import goal_for
 from onnxwright._api.resizing import Dims, InputShapes
 from onnxwright._api.verifying import silently
-from onnxwright._check import mend
+from onnxwright._check.examination import Mending, mend
 from onnxwright._errors import UsageError, VerificationError
 from onnxwright._io import Document, Source, StagedModel, byte_size, materialize, read
-from onnxwright._ir.calls import count_operators
 from onnxwright._precision import Halving
 from onnxwright._results import OptimizeResult, Verification
 from onnxwright._rules import PASSES, RULES
@@ -52,15 +51,13 @@ def optimize(
     writes nothing, if the two differ or, with `strict`, if they could not be compared.
     """
     require_known(skip, rules(), "rule")
-    if not verify and (strict or inputs is not None):
-        raise UsageError("--strict and --inputs need verification, which --no-verify turns off.")
+    require_verification_for(verify, strict, inputs)
     wanted = None if target is None else load_target(target)
     progress = progress or silently
     progress("Reading and checking")
     original = open_document(model, input_shapes, dims)
-    bytes_before, before = original.size, count_operators(original.proto)
-    examination, mended = mend(original, lambda f: f.is_error or f.code != "ir-version-new")
-    refuse_errors(examination.findings())
+    bytes_before = original.size
+    examination, mended = made_valid(original)
     goal = goal_for(examination.model, opset, wanted)
     destination = Path(tempfile.gettempdir(), "model.onnx") if output is None else output
     with StagedModel(destination, None if output is None else original) as staged:
@@ -80,29 +77,38 @@ def optimize(
                 verification = judge.on_runtime(wanted.runtime, staged.path, verification)
         half = job.halving.report if job.halving else None
         job.notes += job.halving.notes if job.halving else []
-        after = count_operators(job.result.proto)
         in_memory = materialize(job.result.proto, job.result.payloads) if output is None else None
         result = OptimizeResult(
-            nodes_before=before.total(),
-            nodes_after=after.total(),
+            **job.figures(original),
             bytes_before=bytes_before,
             bytes_after=staged.size if in_memory is None else byte_size(in_memory),
-            operators_before=dict(before.most_common()),
-            operators_after=dict(after.most_common()),
-            rules=dict(job.transformation.counts.most_common()),
             findings=mended,
             verification=verification,
             fp16=half and replace(half, max_error=verification.max_error),
-            notes=(wanted.notes if wanted else [])
-            + job.notes
-            + (goal.warnings if (goal := job.transformation.goal) else []),
+            notes=(wanted.notes if wanted else []) + job.notes + job.warnings,
         )
-        if verification.status == "failed" or (strict and verification.status == "skipped"):
-            message = f"Verification {verification.status}, so nothing was written."
-            raise VerificationError(f"{message} {verification.reason}", result)
+        require_verified(result, strict)
         if output is not None:
             staged.commit()
     return replace(result, model=in_memory)
+
+
+def require_verification_for(verify: bool, strict: bool, inputs: GivenInputs | None) -> None:
+    if not verify and (strict or inputs is not None):
+        raise UsageError("--strict and --inputs need verification, which --no-verify turns off.")
+
+
+def made_valid(original: Document) -> Mending:
+    mending = mend(original, lambda f: f.is_error or f.code != "ir-version-new")
+    refuse_errors(mending.examination.findings())
+    return mending
+
+
+def require_verified(result: OptimizeResult, strict: bool) -> None:
+    verification = result.verification
+    if verification.status == "failed" or (strict and verification.status == "skipped"):
+        message = f"Verification {verification.status}, so nothing was written."
+        raise VerificationError(f"{message} {verification.reason}", result)
 
 
 class _Judge:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
+
 from onnx import ValueInfoProto
 
 from onnxwright._api.documents import Output, deliver, open_document, without_gc
@@ -11,10 +14,12 @@ from onnxwright._api.signatures import named_inputs, signature_of
 from onnxwright._check import Examination
 from onnxwright._check.annotations import corrected
 from onnxwright._dims import from_inputs
+from onnxwright._errors import UsageError
 from onnxwright._io import Source
 from onnxwright._ir import Fact, Graph, Node
 from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._ir.types import write_type
+from onnxwright._native.record import is_library, read_record
 from onnxwright._ops import Scope
 from onnxwright._ops.registry import INFER
 from onnxwright._ops.schemas import schema_for
@@ -25,7 +30,11 @@ from onnxwright._results import ShapesResult, Signature
 def signature(
     model: Source, *, input_shapes: InputShapes | None = None, dims: Dims | None = None
 ) -> Signature:
-    """The model's inputs and outputs, with every dimension that can be derived."""
+    """The inputs and outputs of a model or a library, with each dimension that can be derived."""
+    if isinstance(model, str | os.PathLike) and is_library(Path(model)):
+        if input_shapes or dims:
+            raise UsageError("A library's shapes are fixed. Give those options to `compile`.")
+        return read_record(Path(model)).signature
     return signature_of(Examination(open_document(model, input_shapes, dims)).inference)
 
 

@@ -1,1 +1,75 @@
 """The command that builds a library."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import onnxwright
+from onnxwright._cli import summaries
+from onnxwright._cli.app import app, json_on_refusal
+from onnxwright._cli.options import Dim, In, Inputs, InputShape, Json, StrictVerification, resizing
+from onnxwright._cli.terminal import progress, say, say_json
+
+
+@app.command(epilog="Example: onnxwright compile model.onnx model.so --cpu avx2")
+def compile(
+    source: In,
+    output: Annotated[
+        Path, Argument(metavar="OUT", help="The library to write.", show_default=False)
+    ],
+    cpu: Annotated[
+        str,
+        Option(
+            "--cpu",
+            metavar="NAME",
+            help="The instruction set: avx512, avx2, portable, or native for the best one here.",
+        ),
+    ] = "native",
+    tag: Annotated[
+        str | None,
+        Option(
+            "--tag", metavar="TAG", help="The suffix of the C functions. OUT's stem by default."
+        ),
+    ] = None,
+    emit_c: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep the sources, the header and a build script.")
+    ] = None,
+    verify: Annotated[bool, Option(help="Compare with the model on onnxruntime.")] = True,
+    strict: StrictVerification = False,
+    inputs: Inputs = None,
+    input_shape: InputShape = None,
+    dim: Dim = None,
+    json: Json = False,
+) -> None:
+    """Build a model into a shared library, and verify it."""
+    with json_on_refusal(json), progress() as stage:
+        result = onnxwright.compile(
+            source,
+            output,
+            cpu=cpu,
+            tag=tag,
+            emit_c=emit_c,
+            verify=verify,
+            strict=strict,
+            inputs=inputs or None,
+            progress=stage,
+            **resizing(input_shape, dim),
+        )
+    if json:
+        say_json(result.to_json())
+    else:
+        _show(result)
+        sources = f", and its sources to {emit_c}" if emit_c else ""
+        say(f"Wrote {output} ({result.bytes_after:,} bytes){sources}.")
+
+
+def _show(result: onnxwright.CompileResult) -> None:
+    summaries.show_findings(result.findings)
+    summaries.show_signature(result.signature)
+    tagged = f", tagged '{result.tag}'" if result.tag else ""
+    nodes = summaries.counted(result.nodes_after, "node")
+    say(f"\nCompiled {nodes} for {result.cpu} with {result.compiler}{tagged}.")
+    for note in result.notes:
+        say(f"Note: {note}")
+    summaries.show_verification(result.verification)

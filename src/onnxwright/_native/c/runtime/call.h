@@ -1,0 +1,72 @@
+/* What the parts of the runtime share. */
+#ifndef OW_CALL_H
+#define OW_CALL_H
+
+#include <setjmp.h>
+
+#include "runtime.h"
+#include "runtime/interface.h"
+
+#define OW_MOST_THREADS 256
+
+typedef struct {
+    char *allocation, *data;
+    int64_t capacity;
+} ow_slot;
+
+typedef struct {
+    const void *data;
+    int64_t shape[OW_MOST_AXES], strides[OW_MOST_AXES];
+} ow_view;
+
+/* All that a call needs. It serves one call after another, and keeps its memory between them. */
+typedef struct ow_workspace {
+    ow_run run; /* First, so that a run leads back to its workspace. */
+    struct ow_workspace *next_idle;
+    ow_slot *slots, *input_copies;
+    int slot_count;
+    ow_input *inputs;
+    ow_view *outputs;
+    sigjmp_buf escape; /* Set by whoever starts the call. */
+    int error;
+    char message[1024];
+} ow_workspace;
+
+/* workspace.c */
+ow_workspace *ow_create_workspace(void);
+void ow_destroy_workspace(ow_workspace *workspace);
+_Noreturn void ow_run_out_of_memory(ow_workspace *workspace, int64_t bytes);
+void *ow_reserve(ow_workspace *workspace, ow_slot *slot, int64_t bytes, bool keep);
+/* Fails if no tensor can have the shape. */
+int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int64_t *shape);
+
+/* call.c, in the order of use. Each may fail. */
+void ow_begin(ow_workspace *workspace, int threads);
+/* `shape` has to outlive the call. Without `strides` the data is dense. */
+void ow_bind_input(ow_workspace *workspace, int index, const void *data, const int64_t *shape,
+                   const int64_t *strides);
+void ow_copy_output(ow_workspace *workspace, int index, void *target);
+
+/* machine.c */
+int ow_default_threads(void);
+/* Why this processor cannot run the model, or NULL if it can. */
+const char *ow_processor_objection(void);
+
+/* -1 if a size is negative, or if the sizes but for zeros are too large to multiply. */
+static inline int64_t ow_tensor_bytes(int64_t element_bytes, int64_t rank, const int64_t *shape) {
+    int64_t bytes = element_bytes;
+    bool empty = false;
+    for (int64_t axis = 0; axis < rank; axis++) {
+        if (shape[axis] < 0 || __builtin_mul_overflow(bytes, ow_max(shape[axis], 1), &bytes))
+            return -1;
+        empty |= shape[axis] == 0;
+    }
+    return bytes > INT64_MAX / 4 ? -1 : empty ? 0 : bytes;
+}
+
+static inline void ow_dense_strides(int64_t rank, const int64_t *shape, int64_t *strides) {
+    for (int64_t axis = rank - 1, stride = 1; axis >= 0; stride *= shape[axis--])
+        strides[axis] = stride;
+}
+
+#endif

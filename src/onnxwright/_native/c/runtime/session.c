@@ -1,0 +1,43 @@
+/* The functions that ExecutionSession calls. A call has two steps, so that the session can make
+ * the output arrays between them. Both return 0, or the error. */
+#include "runtime/call.h"
+
+ONNXWRIGHT_API ow_workspace *ow_session_open(void) { return ow_create_workspace(); }
+
+ONNXWRIGHT_API void ow_session_close(ow_workspace *workspace) { ow_destroy_workspace(workspace); }
+
+ONNXWRIGHT_API const char *ow_session_objection(void) { return ow_processor_objection(); }
+
+ONNXWRIGHT_API const char *ow_session_message(ow_workspace *workspace) {
+    return workspace->message;
+}
+
+/* Apart from its caller, whose variables a jump may spoil. */
+__attribute__((noinline)) static void compute(ow_workspace *workspace, const int64_t *request,
+                                              int64_t *shapes) {
+    ow_begin(workspace, *request++);
+    for (int index = 0; index < ow_model.input_count; index++) {
+        ow_bind_input(workspace, index, (const void *)(intptr_t)*request, request + 1, NULL);
+        request += 1 + ow_model.inputs[index].rank;
+    }
+    ow_graph(&workspace->run);
+    for (int index = 0; index < ow_model.output_count; index++)
+        for (int axis = 0; axis < ow_model.outputs[index].rank; axis++)
+            *shapes++ = workspace->outputs[index].shape[axis];
+}
+
+/* `request` holds the number of threads, then each dense input's address and shape. */
+ONNXWRIGHT_API int ow_session_compute(ow_workspace *workspace, const int64_t *request,
+                                      int64_t *shapes) {
+    if (sigsetjmp(workspace->escape, 0)) return workspace->error;
+    compute(workspace, request, shapes);
+    return 0;
+}
+
+/* An output may be a view of an input, so those have to be there still. */
+ONNXWRIGHT_API int ow_session_collect(ow_workspace *workspace, const int64_t *addresses) {
+    if (sigsetjmp(workspace->escape, 0)) return workspace->error;
+    for (int index = 0; index < ow_model.output_count; index++)
+        ow_copy_output(workspace, index, (void *)(intptr_t)addresses[index]);
+    return 0;
+}

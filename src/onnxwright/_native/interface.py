@@ -1,0 +1,77 @@
+"""The generated files that tell the runtime, and a C client, about one model."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from onnxwright._errors import UsageError
+from onnxwright._native.literals import c_string
+from onnxwright._native.record import ELEMENTS, SECTION, Record, signature_text
+from onnxwright._results import SignatureEntry
+
+_TAGGED = (
+    *("run_main_graph", "omQueryEntryPoints", "omInputSignature", "omOutputSignature"),
+    *("omCompilationInfo", "onnxwrightSetThreads"),
+)
+
+
+def choose_tag(given: str | None, library: Path) -> str:
+    """As in onnx-mlir, a tag is in lower case, and `NONE` asks for none."""
+    if given and not (isinstance(given, str) and re.fullmatch(r"[\w.-]+", given, re.ASCII)):
+        raise UsageError(f"A tag is made of letters, digits and the signs _ . -, unlike {given!r}.")
+    tag = re.sub(r"[^a-z0-9_.-]", "_", (given or library.stem).lower())
+    return "" if tag == "none" else tag
+
+
+def _suffix(tag: str) -> str:
+    return "_" + re.sub(r"[.-]", "_", tag)
+
+
+def model_header(tag: str) -> str:
+    declarations = f"\nONNXWRIGHT_DECLARE_MODEL({_suffix(tag)});\n" if tag else ""
+    return f'/* The functions of this model. */\n#include "onnxwright.h"\n{declarations}'
+
+
+def interface_source(record: Record) -> str:
+    inputs, outputs = record.signature.inputs, record.signature.outputs
+    entry_points = ", ".join(map(c_string, record.entry_points))
+    return f"""\
+#include "runtime/interface.h"
+
+__attribute__((section("{SECTION}"), used))
+static const char record[] = {c_string(record.to_text())};
+
+const ow_interface ow_model = {{
+    .cpu = OW_CPU_{record.cpu.upper()},
+    .input_count = {len(inputs)},
+    .output_count = {len(outputs)},
+    .entry_point_count = {len(record.entry_points)},
+    .inputs = {_ports(inputs)},
+    .outputs = {_ports(outputs)},
+    .entry_points = (const char *const[]){{{entry_points}, NULL}},
+    .input_signature = {c_string(signature_text(inputs))},
+    .output_signature = {c_string(signature_text(outputs))},
+    .record = record,
+}};
+
+{_twins(record.tag)}
+"""
+
+
+def _ports(entries: list[SignatureEntry]) -> str:
+    rows = []
+    for entry in entries:
+        dims, number = entry.dims or [], ELEMENTS[entry.type].onnx_number
+        sizes = f"(const int64_t[]){{{', '.join(map(str, dims))}}}" if dims else "NULL"
+        rows.append(f"        {{{c_string(entry.name)}, {number}, {len(dims)}, {sizes}}},\n")
+    return f"(const ow_port[]){{\n{''.join(rows)}    }}" if rows else "NULL"
+
+
+def _twins(tag: str) -> str:
+    lines = [f"OW_DEFINE_TWINS({_suffix(tag)})"] if tag else []
+    if _suffix(tag) != f"_{tag}":  # A loader asks for the tag itself, which C cannot spell.
+        for name in _TAGGED:
+            alias = f'.globl "{name}_{tag}"\n.set "{name}_{tag}", {name}{_suffix(tag)}'
+            lines.append(f"__asm__({c_string(alias)});")
+    return "\n".join(lines)

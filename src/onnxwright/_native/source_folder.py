@@ -1,0 +1,88 @@
+"""The folder of sources that `--emit-c` keeps."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from onnxwright._errors import UsageError
+from onnxwright._native.toolchain import C_FLAGS, LINK_FLAGS, Unit
+
+
+class StagedSources:
+    """Sources in a hidden folder, which goes unless `commit` comes within the `with` block."""
+
+    def __init__(self, destination: str | os.PathLike[str]) -> None:
+        if not isinstance(destination, str | os.PathLike) or "\0" in str(destination):
+            raise UsageError(f"Expected a folder's path for the sources, not {destination!r}.")
+        self._destination = destination = Path(destination)
+        with self._explaining():
+            home = destination if destination.exists() else destination.parent
+            self._hidden = Path(tempfile.mkdtemp(prefix=".onnxwright-", dir=home))
+            self.folder = self._hidden / "sources"
+            self.folder.mkdir()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._hidden, ignore_errors=True)
+
+    def add_build_script(self, units: Sequence[Unit], library_name: str) -> None:
+        script = self.folder / "build.sh"
+        script.write_bytes(os.fsencode(_build_script(units, library_name)))
+        script.chmod(self.folder.stat().st_mode)
+
+    def commit(self) -> None:
+        """Files of the same names are replaced only if they come from an earlier `--emit-c`."""
+        destination = self._destination
+        with self._explaining():
+            if not destination.exists():
+                self.folder.rename(destination)
+                return
+            files = sorted(
+                p.relative_to(self.folder) for p in self.folder.rglob("*") if p.is_file()
+            )
+            taken = [file for file in files if os.path.lexists(destination / file)]
+            if taken and not (destination / "runtime" / "interface.h").exists():
+                raise UsageError(
+                    f"Cannot write the sources to {destination}: it holds a {taken[0]} of its own."
+                )
+            for file in files:
+                (destination / file).parent.mkdir(exist_ok=True)
+                (self.folder / file).replace(destination / file)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            reason = str(error.strerror).lower()
+            raise UsageError(
+                f"Cannot write the sources to {self._destination}: {reason}."
+            ) from None
+
+
+def _build_script(units: Sequence[Unit], library_name: str) -> str:
+    lines = [
+        "#!/bin/sh",
+        "# Builds the library into this folder, with $CC and $CFLAGS. Needs nothing else.",
+        "set -eu",
+        'cd "$(dirname "$0")"',
+        "objects=$(mktemp -d)",
+        "trap 'rm -rf \"$objects\"' EXIT",
+        'build() { ${CC:-cc} "$@" ${CFLAGS:-}; }',
+        f'build_c() {{ build {shlex.join(C_FLAGS)} "$@"; }}',
+    ]
+    for index, unit in enumerate(units):
+        step = "build_c" if unit.source.endswith(".c") else "build"
+        command = shlex.join([step, *unit.flags, "-c", unit.source])
+        lines.append(f'{command} -o "$objects/{index:04}.o"')
+    lines.append(f'build "$objects"/*.o {shlex.join([*LINK_FLAGS, "-o", f"./{library_name}"])}')
+    return "\n".join(lines) + "\n"
