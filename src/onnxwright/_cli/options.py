@@ -30,6 +30,10 @@ Dim = Annotated[
     list[str] | None,
     Option(metavar="NAME=SIZE", help="Fix or rename a dimension, as in batch=1. Repeatable."),
 ]
+Report = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Write a report, as .html or .md. Also after a failure."),
+]
 StrictVerification = Annotated[
     bool, Option("--strict", help="Fail if the models cannot be compared.")
 ]

@@ -6,9 +6,11 @@ import textwrap
 from collections.abc import Sequence
 
 from onnxwright._cli.terminal import say, say_table
+from onnxwright._report.text import byte_count, counted, run_text, shape_text, shortened
 from onnxwright._results import (
     ExportResult,
     Finding,
+    ModelInfo,
     OptimizeResult,
     Signature,
     TargetSummary,
@@ -16,28 +18,30 @@ from onnxwright._results import (
 )
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def show_findings(findings: Sequence[Finding]) -> None:
     for finding in findings:
-        say(f"{finding}\n")
+        say(f"{finding}\n", "bad" if finding.severity == "error" else "doubtful")
+
+
+def show_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
 
 
 def show_verification(verification: Verification) -> None:
     if verification.status == "passed":
         runs = counted(len(verification.runs), "input set")
-        say(f"Verified on {runs}; the largest relative error is {verification.max_error:.1e}.")
+        error = f"the largest relative error is {verification.max_error:.1e}"
+        say(f"Verified on {runs}; {error}.", "good")
+    elif verification.status == "skipped":
+        say(f"Not verified. {verification.reason}", "doubtful")
     else:
-        verdict = "Not verified." if verification.status == "skipped" else "The models differ."
-        say(f"{verdict} {verification.reason}")
+        say(f"The models differ. {verification.reason}", "bad")
     for run in verification.runs:
-        say("  " + (", ".join(f"{name} {shape}" for name, shape in run.items()) or "(no inputs)"))
+        say(f"  {run_text(run)}")
     if found := verification.first_divergence:
         say(f"The first difference is at node '{found.node}': {found.detail}.")
-    for note in verification.notes:
-        say(f"Note: {note}")
+    show_notes(verification.notes)
 
 
 def show_optimization(result: OptimizeResult) -> None:
@@ -53,20 +57,41 @@ def show_optimization(result: OptimizeResult) -> None:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in half.kept.items())
         kept = f" Kept in float32: {reasons}." if reasons else ""
         say(f"Converted {counted(half.converted, 'node')} to float16.{kept}")
-    for note in result.notes:
-        say(f"Note: {note}")
+    show_notes(result.notes)
     show_verification(result.verification)
 
 
 def show_signature(signature: Signature) -> None:
     rows = [("", "Name", "Type", "Shape")]
     for side, entries in (("input", signature.inputs), ("output", signature.outputs)):
-        for entry in entries:
-            sizes = ", ".join("?" if size is None else str(size) for size in entry.shape or ())
-            rows.append(
-                (side, entry.name, entry.type, "unknown" if entry.shape is None else f"[{sizes}]")
-            )
+        rows += [(side, entry.name, entry.type, shape_text(entry)) for entry in entries]
     say_table(rows, "<<<<")
+
+
+def show_info(info: ModelInfo) -> None:
+    types = ", ".join(f"{count:,} {name}" for name, count in info.parameters_by_type.items())
+    cost = info.multiply_adds
+    facts = [
+        ("Producer", f"{info.producer} {info.producer_version}".strip() or "not stated"),
+        ("IR version", str(info.ir_version)),
+        ("Opsets", ", ".join(f"{domain} {version}" for domain, version in info.opsets.items())),
+        ("Size", byte_count(info.bytes)),
+        ("Parameters", f"{info.parameters:,}" + (types and f" ({types})")),
+    ]
+    facts += [("Metadata", shortened(f"{k} = {v}", 88)) for k, v in info.metadata.items()]
+    say_table(facts, "<<")
+    say("")
+    show_signature(info.signature)
+    say("")
+    counts = [*info.operators.items(), ("All nodes", info.nodes)]
+    say_table([("Operator", "Count"), *((name, f"{n:,}") for name, n in counts)], "<>")
+    formula = cost.formula if cost.count is None else f"{cost.count:,}"
+    say("\n" + textwrap.fill(f"Multiply-adds: {formula}", 100, subsequent_indent="  "))
+    for line in cost.not_counted:
+        say(f"Not counted: {line}")
+    show_notes(cost.notes)
+    if info.errors:
+        say(f"The model has {counted(info.errors, 'error')}. See `onnxwright check`.", "bad")
 
 
 def show_targets(targets: Sequence[TargetSummary]) -> None:
@@ -121,8 +146,7 @@ def show_export(result: ExportResult) -> None:
             listed = ", ".join(f"{name} {count}" for name, count in counts.items())
             say(textwrap.fill(f"{title}: {listed}", 100, subsequent_indent="  "))
     say("Seconds: " + ", ".join(f"{stage} {spent:.1f}" for stage, spent in result.seconds.items()))
-    for note in result.notes:
-        say(f"Note: {note}")
+    show_notes(result.notes)
     show_verification(result.verification)
     for name, error in result.output_errors.items():
         say(f"  Error of '{name}': {error:.1e}")

@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from onnxwright._report.text import Tone, one_line, printable, width
+
 _QUIET_SECONDS = 5
+_COLOURS = {"good": 32, "doubtful": 33, "bad": 31}
 
 
-def printable(text: str) -> str:
-    """`text` with control characters, which could steer a terminal, spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _write(text: str, stream: TextIO) -> None:
+def _write(text: str, stream: TextIO, tone: Tone | None) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    text = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    # Older Windows consoles would print the codes.
+    understood = os.name != "nt" or "WT_SESSION" in os.environ
+    if tone and understood and _is_terminal(stream) and not os.environ.get("NO_COLOR"):
+        first, newline, rest = text.partition("\n")
+        text = f"\x1b[{_COLOURS[tone]}m{first}\x1b[0m{newline}{rest}"
+    print(text, file=stream)
 
 
-def say(text: str) -> None:
-    _write(text, sys.stdout)
+def say(text: str, tone: Tone | None = None) -> None:
+    """On a terminal, `tone` colours the first line."""
+    _write(text, sys.stdout, tone)
 
 
-def complain(text: str) -> None:
-    _write(text, sys.stderr)
+def complain(text: str, tone: Tone | None = None) -> None:
+    _write(text, sys.stderr, tone)
 
 
 def say_json(content: Any) -> None:
@@ -36,24 +46,27 @@ def say_json(content: Any) -> None:
 
 def say_table(rows: Iterable[Sequence[str]], alignment: str) -> None:
     """`alignment` has a `<` or `>` for each column."""
-    cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
+    cells = [list(map(one_line, row)) for row in rows]
+    widths = [max(map(width, column)) for column in zip(*cells)]
     for row in cells:
-        say(
-            "  ".join(
-                f"{c:{side}{width}}" for c, side, width in zip(row, alignment, widths)
-            ).rstrip()
+        padded = (
+            f"{cell:{side}{columns + len(cell) - width(cell)}}"
+            for cell, side, columns in zip(row, alignment, widths)
         )
+        say("  ".join(padded).rstrip())
 
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal. In a log, a line for each stage once the work has taken a while."""
-    if sys.stderr.isatty():
+    if _is_terminal(sys.stderr):
         from rich.console import Console
+        from rich.text import Text
 
-        with Console(stderr=True).status("Starting") as status:
-            yield status.update
+        console = Console(stderr=True)
+        spinner = "dots" if console.encoding.startswith("utf") else "line"
+        with console.status("Starting", spinner=spinner) as status:
+            yield lambda stage: status.update(Text(one_line(stage)))
         return
     start = time.monotonic()
 

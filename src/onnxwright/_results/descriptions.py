@@ -62,10 +62,43 @@ class TargetSummary(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MultiplyAdds(Result):
+    """The work of one run in matrix products, convolutions, recurrences and attention."""
+
+    formula: str
+    """A Python expression over the model's dimensions."""
+    count: int | None
+    """Its value, if it has no dimension in it."""
+    not_counted: list[str]
+    notes: list[str]
+    """Where the formula is an upper bound, and what its sizes that depend on data are."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelInfo(Result):
+    producer: str
+    producer_version: str
+    ir_version: int
+    opsets: dict[str, int]
+    """By domain. The standard one is `ai.onnx`."""
+    metadata: dict[str, str]
+    bytes: int
     signature: Signature
+    nodes: int
+    operators: dict[str, int]
+    parameters: int
+    """The elements of all initializers and Constant nodes."""
+    parameters_by_type: dict[str, int]
+    multiply_adds: MultiplyAdds
+    errors: int
+    """How many `check` reports. Behind an error, shapes are unknown."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractResult(ModelResult):
     signature: Signature
+    nodes_before: int
+    nodes_after: int
+    findings: list[Finding]
+    """The model's errors that lie in the part."""
+    notes: list[str]

@@ -1,0 +1,103 @@
+"""`report`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnxwright._api.documents import open_document, without_gc
+from onnxwright._api.optimizing import rules
+from onnxwright._api.resizing import Dims, InputShapes
+from onnxwright._api.signatures import signature_of
+from onnxwright._api.verifying import verify
+from onnxwright._check import Examination
+from onnxwright._errors import OnnxwrightError, UsageError
+from onnxwright._io import Document, Source, StagedModel
+from onnxwright._ir.calls import count_operators
+from onnxwright._report.neighbourhood import Atlas
+from onnxwright._report.page import Page, Side
+from onnxwright._report.rendering import rendered
+from onnxwright._report.verdict import Outcome
+from onnxwright._results import CompileResult, ExportResult, OptimizeResult, Verification
+from onnxwright._verify import GivenInputs
+
+_FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".markdown": "md"}
+
+
+def report_format(path: str | os.PathLike[str], *models: Source | None) -> str:
+    """Refuses a path that cannot take a report about `models`."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"Expected a path to write to, not {type(path).__name__}.")
+    if (format := _FORMATS.get(Path(path).suffix.lower())) is None:
+        raise UsageError(f"A report's name must end in .html or .md, which {path} does not.")
+    with StagedModel(path):
+        files = (each for each in models if isinstance(each, str | os.PathLike))
+        if os.path.realpath(path) in map(os.path.realpath, files):
+            raise UsageError(f"Cannot write the report to {path}: that is the model's file.")
+    return format
+
+
+@without_gc()
+def report(
+    result: Outcome,
+    path: str | os.PathLike[str],
+    model: Source | None = None,
+    other: Source | None = None,
+    *,
+    title: str | None = None,
+    seconds: Mapping[str, float] | None = None,
+    inputs: GivenInputs | None = None,
+    input_shapes: InputShapes | None = None,
+    dims: Dims | None = None,
+) -> None:
+    """Write what a function returned, or the error that it raised, as one .html or .md file.
+
+    `model` is what the function was given, and `other` what it wrote or compared that with. They
+    supply the drawings and signatures. After `optimize`, both are run once more for the plot.
+    `seconds` has the time for each stage. The other keywords are those of the call.
+    """
+    if not isinstance(result, Outcome):
+        raise UsageError(
+            "Expected what optimize, export, compile, check or verify returned or raised,"
+            f" not {type(result).__name__}."
+        )
+    format = report_format(path, model, other)
+    if isinstance(result, CompileResult) or not isinstance(result, OptimizeResult | Verification):
+        other = None  # It is a library, or was never written.
+    elif isinstance(result, OptimizeResult) and other is None:
+        other = result.model
+    files = [Path(each).name for each in (model, other) if isinstance(each, str | os.PathLike)]
+    page = Page(
+        outcome=result,
+        title=title or ", ".join(files),
+        first=None if model is None else _side(open_document(model, input_shapes, dims)),
+        second=None if other is None else _side(open_document(other, None, None)),
+        seconds=seconds or (result.seconds if isinstance(result, ExportResult) else {}),
+        rule_summaries=rules(),
+    )
+    if model is not None and other is not None and _lacks_trace(result):
+        try:
+            page.trace = verify(
+                model, other, inputs=inputs, input_shapes=input_shapes, dims=dims, trace=True
+            )
+        except OnnxwrightError as error:
+            page.own_notes.append(f"The error could not be traced. {error}")
+    with StagedModel(path) as staged:
+        try:
+            staged.path.write_bytes(rendered(page, format).encode())
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {str(error.strerror).lower()}.") from None
+        staged.commit()
+
+
+def _side(document: Document) -> Side:
+    examination, operators = Examination(document), count_operators(document.proto)
+    return Side(signature_of(examination.inference), operators, Atlas(examination))
+
+
+def _lacks_trace(result: Outcome) -> bool:
+    """Models that the user did not have run are not run for a report either."""
+    if not isinstance(result, OptimizeResult):
+        return False
+    return result.verification.status == "passed" and not result.verification.errors_along

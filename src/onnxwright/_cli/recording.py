@@ -1,0 +1,73 @@
+"""Show a command's progress and, for `--report`, record how it went."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnxwright
+from onnxwright._cli.terminal import complain, progress
+
+if TYPE_CHECKING:
+    from onnxwright._report.verdict import Outcome
+
+
+class Run:
+    """A command passes `stage` as its function's `progress`, and sets `result`."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self.result: Outcome | None = None
+        self.seconds: dict[str, float] = {}
+        self._show, self._stage, self._since = show, "Starting", time.perf_counter()
+
+    def stage(self, name: str) -> None:
+        now = time.perf_counter()
+        self.seconds[self._stage] = self.seconds.get(self._stage, 0) + now - self._since
+        self._stage, self._since = re.sub(r" \(.*\)$", "", name), now  # Steps of one stage add up.
+        self._show(name)
+
+
+@contextmanager
+def recorded(
+    report: Path | None, command: str, model: Path | None, other: Path | None = None, **options: Any
+) -> Iterator[Run]:
+    """`model`, `other` and `options` are as for `onnxwright.report`."""
+    with progress() as show:
+        if report is None:
+            yield Run(show)
+            return
+        from onnxwright._api.reporting import report_format
+        from onnxwright._io import materialize, read
+
+        report_format(report, model, other)
+        # An open model stays readable when the command writes over it.
+        in_place = model and other and os.path.realpath(model) == os.path.realpath(other)
+        kept = read(model) if model and in_place and command == "optimize" else None
+        title = " ".join(["onnxwright", command, *(path.name for path in (model, other) if path)])
+        run, failure = Run(show), None
+        try:
+            yield run
+        except (onnxwright.ModelError, onnxwright.VerificationError) as error:
+            run.result = failure = error
+        assert run.result is not None
+        run.stage("Writing the report")
+        # The command's work is over, and its output in place, whatever becomes of the report.
+        try:
+            source = materialize(kept.proto, kept.payloads) if kept else model
+            onnxwright.report(
+                run.result, report, source, other, title=title, seconds=run.seconds, **options
+            )
+            remark = f"Wrote the report {report}."
+        except onnxwright.UsageError as error:
+            remark = f"warning: There is no report. {error}"
+        except KeyboardInterrupt:
+            complain(f"Stopped after {command} had finished. Only the report is missing.")
+            raise
+    complain(remark)
+    if failure:
+        raise failure

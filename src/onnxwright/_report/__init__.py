@@ -1,0 +1,1 @@
+"""A result as a page. Nothing is imported here, as the command line needs `text` to start fast."""

@@ -1,0 +1,261 @@
+"""What a report holds, whatever its format."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from onnxwright._errors import ModelError, VerificationError
+from onnxwright._report.neighbourhood import Atlas, Neighbourhood
+from onnxwright._report.plot import Plot
+from onnxwright._report.text import byte_count
+from onnxwright._report.verdict import Outcome, Verdict, verdict_on
+from onnxwright._results import (
+    CheckResult,
+    CompileResult,
+    Divergence,
+    ExportResult,
+    Finding,
+    OptimizeResult,
+    Signature,
+    Verification,
+)
+
+_KINDS_OF_DIVERGENCE = {
+    "fault": "The node computes something else.",
+    "rounding": "The node magnifies a difference as small as rounding.",
+    "failure": "The other side refuses the node, crashes or hangs.",
+}
+
+
+class Side(NamedTuple):
+    """One of the models that a report is about."""
+
+    signature: Signature
+    operators: Mapping[str, int]
+    atlas: Atlas
+
+
+class Figure(NamedTuple):
+    label: str
+    text: str
+    remark: str = ""
+
+
+class Bar(NamedTuple):
+    """`share` is its length in percent."""
+
+    label: str
+    text: str
+    share: float
+    remark: str = ""
+
+
+@dataclass
+class Page:
+    outcome: Outcome
+    title: str
+    first: Side | None
+    second: Side | None
+    seconds: Mapping[str, float]
+    rule_summaries: Mapping[str, str]
+    trace: Verification | None = None
+    """A comparison that was made for the plot alone."""
+    own_notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.outcome)
+
+    @cached_property
+    def conversion(self) -> OptimizeResult | None:
+        outcome = self.outcome
+        result = outcome.result if isinstance(outcome, VerificationError) else outcome
+        return result if isinstance(result, OptimizeResult) else None
+
+    @cached_property
+    def verification(self) -> Verification | None:
+        if isinstance(self.outcome, Verification):
+            return self.outcome
+        return self.conversion.verification if self.conversion else None
+
+    @property
+    def sections(self) -> dict[str, str]:
+        """The headings of those that have something to say. What explains a failure comes first."""
+        conversion, verification = self.conversion, self.verification
+        compared = verification and verification.status != "skipped"
+        sections = {
+            "divergence": self.divergence and "First difference",
+            "operators": self.operators and "Operators",
+            "rules": conversion and "Rules applied",
+            "findings": self.findings and ("Repairs" if conversion else "Findings"),
+            "signatures": self.signatures and "Signature",
+            "stages": self.seconds and "Time",
+            "errors": compared and "Error along the network",
+        }
+        early = ["divergence", "errors"] if self.divergence or not conversion else []
+        order = [*early, *(() if conversion else ["findings"]), *sections]
+        return {name: title for name in order if isinstance(title := sections[name], str)}
+
+    @property
+    def figures(self) -> list[Figure]:
+        figures, result = [], self.conversion
+        if result:
+            nodes, size = (result.nodes_before, result.nodes_after), result.bytes_before
+            figures += [
+                Figure("Nodes", f"{nodes[1]:,}", f"from {nodes[0]:,}{_change(*nodes)}"),
+                Figure(
+                    "Size",
+                    byte_count(result.bytes_after),
+                    f"from {byte_count(size)}{_change(size, result.bytes_after)}",
+                ),
+            ]
+        elif self.first:
+            other = f"{sum(self.second.operators.values()):,} in B" if self.second else ""
+            figures.append(Figure("Nodes", f"{sum(self.first.operators.values()):,}", other))
+        if result and (half := result.fp16):
+            kept = ", ".join(f"{count:,} {reason}" for reason, count in half.kept.items())
+            figures.append(Figure("In float16", f"{half.converted:,}", kept and f"kept: {kept}"))
+        if isinstance(result, CompileResult):
+            figures.append(Figure("Built for", result.cpu, f"by {result.compiler}"))
+        if self.verification and (error := self.verification.max_error) is not None:
+            figures.append(Figure("Largest error", f"{error:.1e}", "relative"))
+        if self.seconds:
+            figures.append(Figure("Time", f"{sum(self.seconds.values()):.1f} s"))
+        return figures
+
+    @property
+    def notes(self) -> list[str]:
+        holders = (self.conversion or self.outcome, self.verification)
+        noted = (OptimizeResult, CheckResult, Verification)
+        notes = [note for each in holders if isinstance(each, noted) for note in each.notes]
+        if self.verification and self.verification.repro:
+            notes.append(
+                f"A small model that shows the difference is in {self.verification.repro}."
+            )
+        return list(dict.fromkeys([*notes, *self.own_notes]))
+
+    @property
+    def sides(self) -> list[str]:
+        if self.conversion:
+            return ["Translated" if self.exported else "Before", "After"]
+        return ["A", "B"] if self.first and self.second else ["Count"]
+
+    @property
+    def exported(self) -> ExportResult | None:
+        return self.conversion if isinstance(self.conversion, ExportResult) else None
+
+    @cached_property
+    def operators(self) -> dict[str, list[int]]:
+        """Each operator's count on each of the `sides`."""
+        if result := self.conversion:
+            counts: list[Mapping[str, int]] = [result.operators_before, result.operators_after]
+        else:
+            counts = [side.operators for side in (self.first, self.second) if side]
+        rows = {name: [each.get(name, 0) for each in counts] for side in counts for name in side}
+        return dict(sorted(rows.items(), key=lambda row: -max(row[1])))
+
+    @property
+    def rules(self) -> list[Bar]:
+        counts = self.conversion.rules if self.conversion else {}
+        most = max([1, *counts.values()])
+        return [
+            Bar(name, f"{count:,}", 100 * count / most, self.rule_summaries.get(name, ""))
+            for name, count in counts.items()
+        ]
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        if isinstance(self.outcome, CheckResult | ModelError):
+            return self.outcome.findings
+        return self.conversion.findings if self.conversion else []
+
+    @property
+    def finding_counts(self) -> Counter[tuple[str, str]]:
+        return Counter((each.severity, each.code) for each in self.findings)
+
+    def drawn_findings(
+        self, most: int
+    ) -> tuple[list[tuple[Finding, Neighbourhood | None]], list[Finding]]:
+        """Some with their surroundings, and the rest. A common code crowds out no rare one."""
+        seen, turns = Counter[str](), []
+        for finding in self.findings:
+            seen[finding.code] += 1
+            turns.append(seen[finding.code])
+        chosen = set(sorted(range(len(turns)), key=turns.__getitem__)[:most])
+        drawn = [
+            (finding, self.first.atlas.of_finding(finding) if self.first else None)
+            for index, finding in enumerate(self.findings)
+            if index in chosen
+        ]
+        return drawn, [each for index, each in enumerate(self.findings) if index not in chosen]
+
+    @property
+    def divergence(self) -> Divergence | None:
+        return self.verification.first_divergence if self.verification else None
+
+    @property
+    def divergence_facts(self) -> dict[str, str]:
+        found = self.divergence
+        assert found is not None
+        facts = {
+            "Kind": _KINDS_OF_DIVERGENCE.get(found.kind),
+            "Module": found.module,
+            "Value": found.value,
+            "Its error": None if found.error is None else f"{found.error:.1e}",
+            "Its inputs' error": None if found.input_error is None else f"{found.input_error:.1e}",
+            "Shapes": ", ".join(f"{name} {shape}" for name, shape in found.shapes.items()),
+            "Done in one step": ", ".join(found.merged),
+            "Counterpart": found.counterpart,
+        }
+        return {label: text for label, text in facts.items() if text}
+
+    @property
+    def divergence_drawings(self) -> dict[str, Neighbourhood]:
+        """By caption."""
+        found, drawings = self.divergence, {}
+        if found and self.first:
+            drawings[self.sides[0]] = self.first.atlas.of_node(found.node, found.value)
+        if found and found.counterpart and self.second:
+            drawings[self.sides[-1]] = self.second.atlas.of_node(found.counterpart, found.value)
+        return {caption: around for caption, around in drawings.items() if around}
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        """By caption. Two that are the same are shown once."""
+        before = self.first.signature if self.first else None
+        after = self.second.signature if self.second else None
+        if isinstance(self.conversion, CompileResult):
+            after = self.conversion.signature
+        if before and after and before != after:
+            return dict(zip(self.sides, (before, after)))
+        caption = "The same on both sides" if before and after else ""
+        return {caption: only} if (only := before or after) else {}
+
+    @property
+    def stages(self) -> list[Bar]:
+        longest = max([1e-9, *self.seconds.values()])
+        return [Bar(name, f"{s:.2f} s", 100 * s / longest) for name, s in self.seconds.items()]
+
+    @cached_property
+    def plot(self) -> Plot | None:
+        source = self.trace or self.verification
+        marked = self.divergence.value if self.divergence else None
+        return Plot(source.errors_along, marked) if source and source.errors_along else None
+
+    @property
+    def output_errors(self) -> list[Bar]:
+        """On a logarithmic scale from 1e-9 to 1."""
+        return [
+            Bar(name, f"{error:.1e}", 100 + 100 / 9 * math.log10(min(1, max(error, 1e-9))))
+            for name, error in (self.exported.output_errors if self.exported else {}).items()
+        ]
+
+
+def _change(before: int, after: int) -> str:
+    percent = round(100 * (after - before) / before) if before else 0
+    return f" ({percent:+,}%)" if percent else ""

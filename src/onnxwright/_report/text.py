@@ -1,0 +1,68 @@
+"""Put names and numbers into words, for a terminal or a page."""
+
+from __future__ import annotations
+
+import unicodedata
+from typing import Literal, TypeAlias
+
+from onnxwright._results import SignatureEntry
+
+Tone: TypeAlias = Literal["good", "doubtful", "bad"]
+
+
+def printable(text: str) -> str:
+    """`text` with control characters, which could steer a terminal or reorder a line, spelled."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or _is_harmless(c) else ascii(c)[1:-1] for c in text)
+
+
+def _is_harmless(character: str) -> bool:
+    """Many scripts write with joiners, and with spaces of their own."""
+    return character in "\n\u200c\u200d" or unicodedata.category(character) == "Zs"
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def width(text: str) -> int:
+    """The columns that `text` takes in a font of fixed width."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def shortened(text: str, columns: int) -> str:
+    """`text` on one line, without its middle if need be. Names differ mostly at their ends."""
+    text = one_line(text)
+    if width(text) <= columns:
+        return text
+    for kept in range(columns - 1, 0, -1):
+        short = f"{text[: kept // 3]}…{text[kept // 3 - kept :]}"
+        if width(short) <= columns:
+            return short
+    return "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def byte_count(count: int) -> str:
+    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return counted(count, "byte")
+
+
+def shape_text(entry: SignatureEntry) -> str:
+    if entry.shape is None:
+        return "unknown"
+    return f"[{', '.join('?' if size is None else str(size) for size in entry.shape)}]"
+
+
+def run_text(shapes: dict[str, list[int]]) -> str:
+    return ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "(no inputs)"
