@@ -89,9 +89,10 @@ class ExecutionSession:
         """
         if type(inputs) is not list or len(inputs) != len(self._inputs):
             inputs = self._listed(inputs)
-        request, held = [self._threads], list[NDArray[Any]]()
+        request = [self._threads]
+        held: list[NDArray[Any]] = []  # Copies have to outlive the call.
         for array, (dtype, rank) in zip(inputs, self._inputs):
-            if type(array) is not np.ndarray or array.dtype is not dtype or array.ndim != rank:
+            if type(array) is not np.ndarray or array.dtype != dtype or array.ndim != rank:
                 array = self._converted(array, len(held))
             try:
                 request.append(addressof(_view_of(array)))  # Faster than `array.ctypes`.
