@@ -52,6 +52,9 @@ int ow_default_threads(void);
 /* Why this processor cannot run the model, or NULL if it can. */
 const char *ow_processor_objection(void);
 
+/* As pthread_atfork, until the library is unloaded. */
+void ow_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
+
 /* -1 if a size is negative, or if the sizes but for zeros are too large to multiply. */
 static inline int64_t ow_tensor_bytes(int64_t element_bytes, int64_t rank, const int64_t *shape) {
     int64_t bytes = element_bytes;

@@ -16,7 +16,7 @@ static void lock_idle(void) { pthread_mutex_lock(&idle_lock); }
 static void unlock_idle(void) { pthread_mutex_unlock(&idle_lock); }
 
 __attribute__((constructor)) static void survive_forks(void) {
-    pthread_atfork(lock_idle, unlock_idle, unlock_idle);
+    ow_at_fork(lock_idle, unlock_idle, unlock_idle);
 }
 
 static ow_workspace *pop_idle(void) {

@@ -1,5 +1,6 @@
 /* What this machine offers. Like all of the runtime, it is built for the plainest processor. */
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -67,3 +68,21 @@ int ow_default_threads(void) {
     }
     return remembered;
 }
+
+#ifdef __GLIBC__
+/* pthread_atfork leaves it to the compiler's start-up code to drop the handlers on unloading. Zig's
+ * does not, and the next fork would crash. */
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *owner);
+void __cxa_finalize(void *owner);
+static char owner;
+
+void ow_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    __register_atfork(before, in_parent, in_child, &owner);
+}
+
+__attribute__((destructor)) static void drop_fork_handlers(void) { __cxa_finalize(&owner); }
+#else
+void ow_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    pthread_atfork(before, in_parent, in_child);
+}
+#endif

@@ -176,7 +176,7 @@ static void forget_workers(void) {
 }
 
 __attribute__((constructor)) static void survive_forks(void) {
-    pthread_atfork(NULL, NULL, forget_workers);
+    ow_at_fork(NULL, NULL, forget_workers);
 }
 
 __attribute__((destructor)) static void stop_workers(void) {
