@@ -60,7 +60,7 @@ def compile(
         staged = stack.enter_context(StagedModel(output, original))
         _require_library_name(staged.destination, original)
         tag = choose_tag(tag, staged.destination)
-        kept = None if emit_c is None else stack.enter_context(StagedSources(emit_c))
+        kept = None if emit_c is None else stack.enter_context(StagedSources(emit_c, output))
         examination, mended = made_valid(original)
         repaired = examination.document
         examination, notes = _without_defaults(examination)

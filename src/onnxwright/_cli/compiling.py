@@ -10,6 +10,7 @@ from onnxwright._cli import summaries
 from onnxwright._cli.app import app, json_on_refusal
 from onnxwright._cli.options import Dim, In, Inputs, InputShape, Json, StrictVerification, resizing
 from onnxwright._cli.terminal import progress, say, say_json
+from onnxwright._report.text import counted
 
 
 @app.command(epilog="Example: onnxwright compile model.onnx model.so --cpu avx2")
@@ -68,7 +69,7 @@ def _show(result: onnxwright.CompileResult) -> None:
     summaries.show_findings(result.findings)
     summaries.show_signature(result.signature)
     tagged = f", tagged '{result.tag}'" if result.tag else ""
-    nodes = summaries.counted(result.nodes_after, "node")
+    nodes = counted(result.nodes_after, "node")
     say(f"\nCompiled {nodes} for {result.cpu} with {result.compiler}{tagged}.")
     for note in result.notes:
         say(f"Note: {note}")

@@ -9,7 +9,7 @@ import os
 import platform
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import addressof, c_char_p, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -22,7 +22,7 @@ from onnxwright._native.record import ELEMENTS, parse_record, read_record, signa
 
 _MOST_THREADS = 256
 _loads = itertools.count(1)
-_view_of = (ctypes.c_char * 0).from_buffer
+_view_of: Callable[[Any], ctypes.Array[ctypes.c_char]] = (ctypes.c_char * 0).from_buffer
 
 
 class _Workspace(NamedTuple):

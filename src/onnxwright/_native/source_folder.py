@@ -18,10 +18,14 @@ from onnxwright._native.toolchain import C_FLAGS, LINK_FLAGS, Unit
 class StagedSources:
     """Sources in a hidden folder, which goes unless `commit` comes within the `with` block."""
 
-    def __init__(self, destination: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, destination: str | os.PathLike[str], library: str | os.PathLike[str]
+    ) -> None:
         if not isinstance(destination, str | os.PathLike) or "\0" in str(destination):
             raise UsageError(f"Expected a folder's path for the sources, not {destination!r}.")
         self._destination = destination = Path(destination)
+        if os.path.abspath(destination) == os.path.abspath(library):
+            raise UsageError(f"The library and its sources cannot both be {destination}.")
         with self._explaining():
             home = destination if destination.exists() else destination.parent
             self._hidden = Path(tempfile.mkdtemp(prefix=".onnxwright-", dir=home))

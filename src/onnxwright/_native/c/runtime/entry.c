@@ -39,8 +39,8 @@ __attribute__((destructor)) static void free_idle(void) {
 }
 
 static const char *type_name(OM_DATA_TYPE type) {
-    static const char *const names[] = {"undefined", "f32", "ui8", "i8", "ui16", "i16", "i32", "i64",
-                                        "string",    "i1",  "f16", "f64", "ui32", "ui64"};
+    static const char *const names[] = {"undefined", "f32", "ui8", "i8",  "ui16", "i16",  "i32",
+                                        "i64",    "string", "i1",  "f16", "f64",  "ui32", "ui64"};
     return (size_t)type < sizeof names / sizeof *names ? names[type] : "another";
 }
 

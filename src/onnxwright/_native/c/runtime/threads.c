@@ -103,7 +103,8 @@ static void *serve(void *argument) {
     for (uint64_t last_job = UINT64_MAX; !stopping;) {
         await_job(self, last_job);
         uint64_t state = door;
-        if (admits(state, self, last_job) && atomic_compare_exchange_weak(&door, &state, state + 1)) {
+        if (!admits(state, self, last_job)) continue;
+        if (atomic_compare_exchange_weak(&door, &state, state + 1)) {
             last_job = state >> NUMBER_SHIFT;
             work(self);
             door--;

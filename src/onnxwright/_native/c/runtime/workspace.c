@@ -50,7 +50,7 @@ void ow_fail(ow_run *run, const char *format, ...) {
 
 void ow_run_out_of_memory(ow_workspace *workspace, int64_t bytes) {
     workspace->error = ENOMEM;
-    ow_fail(&workspace->run, "There is not enough memory for a tensor of %" PRId64 " bytes.", bytes);
+    ow_fail(&workspace->run, "There is no memory left for a tensor of %" PRId64 " bytes.", bytes);
 }
 
 int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int64_t *shape) {
