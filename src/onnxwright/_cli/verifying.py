@@ -1,34 +1,110 @@
 """The command that compares."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 import onnxwright
 from onnxwright._cli import summaries
 from onnxwright._cli.app import app
-from onnxwright._cli.options import Dim, Inputs, InputShape, Json, StrictVerification, resizing
-from onnxwright._cli.terminal import progress, say_json
+from onnxwright._cli.options import (
+    Dim,
+    Inputs,
+    InputShape,
+    Json,
+    Report,
+    StrictVerification,
+    resizing,
+)
+from onnxwright._cli.recording import recorded
+from onnxwright._cli.terminal import say, say_json, say_table
+from onnxwright._results import Divergence, Verification
+
+_MOST_LISTED = 6
+_VERDICTS = {
+    "fault": "It computes something else from the same inputs.",
+    "rounding": "No node computes anything else. Rounding errors have grown large by this one.",
+    "failure": "The runtime does not get past it.",
+}
 
 
-@app.command(epilog="Example: onnxwright verify model.onnx small.onnx --inputs sample.npz")
+@app.command(
+    epilog="Examples:\n\nonnxwright verify model.onnx small.onnx --inputs sample.npz"
+    "\n\nonnxwright verify model.onnx --runtime openvino --save-repro case"
+)
 def verify(
     first: Annotated[Path, Argument(metavar="A", help="The model that is taken to be right.")],
-    second: Annotated[Path, Argument(metavar="B", help="The model to compare with it.")],
+    second: Annotated[
+        Path | None, Argument(metavar="[B]", help="The model to compare with it.")
+    ] = None,
+    runtime: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|FILE",
+            help="Instead of B, compare with A on openvino, opencv, onnxruntime with its"
+            " optimizations on, or a compiled library.",
+        ),
+    ] = None,
+    save_repro: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Save the smallest part that differs, with a script to run it."),
+    ] = None,
     strict: StrictVerification = False,
     inputs: Inputs = None,
     input_shape: InputShape = None,
     dim: Dim = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
-    """Compare two models on onnxruntime."""
-    with progress() as stage:
-        result = onnxwright.verify(
-            first, second, inputs=inputs or None, progress=stage, **resizing(input_shape, dim)
+    """Compare two models, or one on two runtimes, and name the node where they part."""
+    given = {"inputs": inputs or None, **resizing(input_shape, dim)}
+    with recorded(report, "verify", first, second, **given) as run:
+        run.result = result = onnxwright.verify(
+            first,
+            second,
+            runtime=runtime,
+            trace=report is not None,
+            save_repro=save_repro,
+            progress=run.stage,
+            **given,
         )
     if json:
         say_json(result.to_json())
     else:
-        summaries.show_verification(result)
+        _show(result)
     raise Exit(int(result.status == "failed" or (strict and result.status == "skipped")))
+
+
+def _show(result: Verification) -> None:
+    summaries.show_verification(replace(result, first_divergence=None, notes=[]))
+    if result.first_divergence:
+        _show_divergence(result.first_divergence)
+    summaries.show_notes(result.notes)
+    if result.repro:
+        script = shlex.quote(str(Path(result.repro, "repro.py")))
+        say(f"Saved a small case. To see the difference: python {script}")
+
+
+def _show_divergence(found: Divergence) -> None:
+    say(f"\nThe first difference is at {found.operator} '{found.node}'. {_VERDICTS[found.kind]}")
+    error = "" if found.error is None else f"{found.error:.1e}"
+    if error and found.input_error is not None:
+        error += f", and {found.input_error:.1e} before it"
+    facts = [
+        ("Module", found.module),
+        ("Value", f"{found.value}: {found.detail}"),
+        ("Error", error),
+        ("Shapes", ", ".join(f"{name} {shape}" for name, shape in found.shapes.items())),
+        ("One step with", _listed([each for each in found.merged if each != found.node])),
+        ("In B", found.counterpart != found.node and found.counterpart),
+        ("Also differing", _listed(found.later)),
+    ]
+    say_table([("", label, text) for label, text in facts if text], "<<<")
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

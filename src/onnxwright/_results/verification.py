@@ -21,7 +21,8 @@ class Divergence(Result):
     shapes: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the node's inputs and of `value`, by name."""
     error: float | None = None
-    """Of `value`, as `max_error` is measured. None if there was no result to measure."""
+    """Of `value`, as `max_error` is measured. That of a fault leaves out what its inputs bring
+    along. None for NaN, another shape, or no result."""
     input_error: float | None = None
     """The largest error of the values that `value` is computed from."""
     kind: Literal["fault", "rounding", "failure"] = "fault"
@@ -31,6 +32,8 @@ class Divergence(Result):
     """If the other side does several nodes' work in one step, those nodes, `node` among them."""
     counterpart: str | None = None
     """The node of the second model that computes what stands for `value`."""
+    later: list[str] = field(default_factory=list)
+    """Some later nodes that compute something else too, such as those that share a weight."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +41,7 @@ class ValueDistance(Result):
     node: str
     value: str
     error: float
-    """As `max_error` is measured, but at most 1,000, which also stands for NaN or another shape."""
+    """An estimate of `rms(a - b) / rms(a)`. 1,000 stands for another shape."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxwright._ir import Array
+from onnxwright._ir import Array, Graph, dtypes
 
+FOREIGN_TOLERANCE = 1e-3
+"""Another runtime fuses, and approximates functions, in its own way."""
+
+NOISE_FACTOR = 8
+CLEAR = 10
+"""A difference of this many tolerances has a cause of its own."""
+
+_TOLERANCES = {dtypes.BFLOAT16: 3e-2, dtypes.FLOAT16: 4e-3, dtypes.FLOAT: 1e-4, dtypes.DOUBLE: 1e-7}
 _MASKED = 1e8
 """Numbers beyond this usually stand for infinity, and would drown the others' scale."""
 
@@ -21,6 +29,12 @@ class Distance(NamedTuple):
     error: float
     detail: str = ""
     discrete: bool = False
+
+
+def tolerance_of(graph: Graph) -> float | None:
+    """That of the coarsest float type in a graph whose facts were inferred, if it has any."""
+    used = {value.dtype for each in graph.graphs() for value in each.values()}
+    return next((tolerance for dtype, tolerance in _TOLERANCES.items() if dtype in used), None)
 
 
 def _scale(magnitudes: Array) -> float:
@@ -64,6 +78,11 @@ def distance(wanted: Any, got: Any, floor: float = 0.0) -> Distance:
         float(errors[worst]),
         f"element {at} is {a[worst]:.7g} in one model and {b[worst]:.7g} in the other",
     )
+
+
+def result_distance(wanted: Any, got: Any) -> Distance:
+    # Runtimes compute a saturated activation to an absolute precision only.
+    return distance(wanted, got, 0.0 if is_telling(wanted) else 1e-2)
 
 
 def is_telling(result: Any) -> bool:

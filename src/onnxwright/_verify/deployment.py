@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from onnxwright._results import Verification
+from onnxwright._verify.comparison import FOREIGN_TOLERANCE, NOISE_FACTOR, result_distance
 from onnxwright._verify.feeds import Feeds
 from onnxwright._verify.probe import drawing_nodes
 from onnxwright._verify.reference import Trial
@@ -18,10 +17,7 @@ from onnxwright._verify.runtime_process import (
     RuntimeProcess,
     RuntimeRefusal,
 )
-from onnxwright._verify.verifier import NOISE_FACTOR, Verifier, result_distance
-
-_TOLERANCE = 1e-3
-"""Another runtime fuses, and approximates functions, in its own way."""
+from onnxwright._verify.verifier import Verifier
 
 
 def confirmed_on(
@@ -37,7 +33,7 @@ def confirmed_on(
 
     reference = verifier.reference
     outputs = [value.name for value in reference.graph.outputs]
-    trials = [t for t in reference.trials() if t.shapes in so_far.runs and _is_plain(t, outputs)]
+    trials = [t for t in reference.trials() if t.shapes in so_far.runs and t.is_plain(outputs)]
     if not trials:
         return noted(f"Not run on {runtime.title}, which takes only tensors that are not empty.")
     verifier.progress(f"Running the result on {runtime.title}")
@@ -51,7 +47,7 @@ def confirmed_on(
         return _failed(f"{title} cannot run the result: {refusal}.", trials)
     if drawing_nodes(reference.document.proto):
         return noted(f"{title} runs the result. It draws other random numbers, so none compared.")
-    allowed = max(_TOLERANCE, verifier.tolerance, NOISE_FACTOR * (so_far.max_error or 0))
+    allowed = max(FOREIGN_TOLERANCE, verifier.tolerance, NOISE_FACTOR * (so_far.max_error or 0))
     noisy: list[Feeds] = []
     worst = 0.0
     for index, (trial, got) in enumerate(zip(trials, results)):
@@ -66,13 +62,6 @@ def confirmed_on(
             worst = max(worst, apart.error)
     runs = f"{len(trials)} of {len(so_far.runs)} runs"
     return noted(f"{title} agrees too ({runs}, largest error {worst:.1e}).")
-
-
-def _is_plain(trial: Trial, outputs: Sequence[str]) -> bool:
-    values = (*trial.feeds.values(), *(trial.results[name] for name in outputs))
-    return all(isinstance(each, np.ndarray) for each in values) and all(
-        each.size for each in trial.feeds.values()
-    )
 
 
 def _failed(reason: str, trials: Sequence[Trial]) -> Verification:

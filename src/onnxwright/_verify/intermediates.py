@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+from onnx import ModelProto
 
 from onnxwright._dims import evaluate, product
-from onnxwright._ir import Graph, Node, Value, dtypes
+from onnxwright._ir import Fact, Graph, Model, Node, Value, dtypes
+from onnxwright._ops.effects import is_training_dropout
+from onnxwright._ops.families.generators import RANDOM
+from onnxwright._verify.probe import drawing_nodes
 
 _WATCHED_ELEMENTS = 1 << 25
 _DECIDING = frozenset(
@@ -61,6 +66,57 @@ def upstream(
             seen.update(fresh)
             queue += fresh
     return queue
+
+
+def downstream(
+    graph: Graph, starts: Iterable[Value], ignoring: Collection[str] = ()
+) -> dict[Value, None]:
+    """`starts`, and in order what a sorted graph computes from them, but for `ignoring` kinds."""
+    reached = dict.fromkeys(starts)
+    for node in graph.nodes:
+        if node.kind not in ignoring and any(each in reached for each in node.dependencies()):
+            reached.update(dict.fromkeys(node.outputs))
+    return reached
+
+
+def drawn_values(model: Model) -> list[Value]:
+    """The results of the main graph's nodes that may draw random numbers."""
+
+    def draws(node: Node) -> bool:
+        inner = (each for graph in node.subgraphs for each in graph.nodes)
+        called = in_functions and model.called(node) is not None
+        return node.op in RANDOM or is_training_dropout(node) or called or any(map(draws, inner))
+
+    in_functions = bool(drawing_nodes(ModelProto(functions=model.functions.values())))
+    return [value for node in model.graph.nodes if draws(node) for value in node.outputs]
+
+
+def varying(model: Model) -> dict[Value, None]:
+    """The values that depend on the inputs or on chance, in order."""
+    reached = downstream(model.graph, [*model.required_inputs, *drawn_values(model)])
+    return {value: None for value in model.graph.values() if value in reached}
+
+
+def is_watchable(value: Value) -> bool:
+    """Whether a runtime can be expected to return it as an array of numbers."""
+    plain = type(value.fact) is Fact and (value.dtype in dtypes.NATIVE or not value.dtype)
+    return plain and bool(value.name) and value.producer is not None
+
+
+def region(
+    targets: Iterable[Value], stop: Callable[[Value], bool]
+) -> tuple[list[Node], list[Value]]:
+    """The nodes that compute `targets`, in order, and the values at which the search stopped."""
+    nodes = list(dict.fromkeys(value.producer for value in targets if value.producer))
+    seen, border = set(nodes), dict[Value, None]()
+    for node in nodes:
+        for value in node.dependencies():
+            if value.producer is not None and stop(value):
+                border[value] = None
+            elif value.producer is not None and value.producer not in seen:
+                seen.add(value.producer)
+                nodes.append(value.producer)
+    return sorted(nodes, key=lambda node: node.order), list(border)
 
 
 def decisions(graph: Graph) -> list[Value]:

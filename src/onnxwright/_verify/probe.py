@@ -22,6 +22,7 @@ from onnxwright._ops.families.generators import RANDOM
 from onnxwright._runtime import onnxruntime, open_session
 from onnxwright._verify.feeds import Feeds
 
+SHARED_SEED = 1
 _MOST_SECONDS = 300
 _WEIGHTED = frozenset(
     "Add Sub Mul Conv ConvTranspose Gemm MatMul BatchNormalization LayerNormalization"
@@ -30,7 +31,7 @@ _WEIGHTED = frozenset(
 
 
 class RunFailure(Exception):
-    """onnxruntime cannot load a model, or run it on some inputs."""
+    """A runtime cannot load a model, or run it on some inputs."""
 
 
 def _failure(cause: Exception) -> RunFailure:
@@ -59,11 +60,22 @@ def nudged(array: Any, random: np.random.Generator, least: float = 0.0) -> Any:
 
 
 class Session:
-    def __init__(self, session: Any) -> None:
-        self._session = session
-        self.names = [output.name for output in session.get_outputs()]
+    def __init__(self, path: Path, reloading: bool) -> None:
+        self._path, self._reloading = path, reloading
+        self._load()
+        self.names = [output.name for output in self._session.get_outputs()]
+
+    def _load(self) -> None:
+        self._session: Any = None
+        try:
+            self._session, self._used = open_session(self._path), False
+        except Exception as error:
+            raise _failure(error) from None
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
+        if self._reloading and self._used:
+            self._load()
+        self._used = True
         options = onnxruntime().RunOptions()
         options.log_severity_level = 4
         # A Loop may never end on inputs that were made up.
@@ -83,44 +95,57 @@ def opened(
     document: Document,
     *,
     watch: Sequence[str] = (),
-    own_seeds: Collection[str] = (),
+    own_seeds: Collection[str] | None = (),
     nudge: bool = False,
     least_nudge: float = 0.0,
+    redraw: bool = False,
 ) -> Iterator[Session]:
-    """`watch` adds outputs. Random nodes share one seed, but for those that produce `own_seeds`."""
-    session, path = None, document.binary_path
-    if path is not None and not (watch or nudge or drawing_nodes(document.proto)):
+    """`watch` and `own_seeds` are as for `probing`.
+
+    With `redraw`, each run draws the random numbers that the first one did.
+    """
+    draws, path = bool(drawing_nodes(document.proto)), document.binary_path
+    session = None
+    if path is not None and not (watch or nudge or draws):
         try:
-            session = open_session(path)
-        except Exception as error:
+            session = Session(path, False)
+        except RunFailure:
             # onnxruntime may refuse data files behind links, which a copy does not have.
             if not document.data_files:
-                raise _failure(error) from None
+                raise
     if session is not None:
-        yield Session(session)
+        yield session
         return
-    proto = ModelProto()
-    proto.CopyFrom(document.proto)
-    _seed(proto, own_seeds)
+    proto = probing(document, watch, own_seeds).proto
     if nudge:
         _nudge_weights(proto, document, least_nudge)
-    shown = {output.name for output in proto.graph.output}
-    proto.graph.output.extend(
-        helper.make_empty_tensor_value_info(n) for n in watch if n not in shown
-    )
     with StagedModel(Path(tempfile.gettempdir(), "probe.onnx")) as staged:
         staged.write(proto, document.payloads)
-        try:
-            session = open_session(staged.path)
-        except Exception as error:
-            raise _failure(error) from None
-        yield Session(session)
+        yield Session(staged.path, redraw and draws)
 
 
-def _seed(proto: ModelProto, own_seeds: Collection[str]) -> None:
+def probing(
+    document: Document, watch: Sequence[str], own_seeds: Collection[str] | None
+) -> Document:
+    """A copy with `watch` as further outputs.
+
+    Random nodes share one seed, but for those that produce `own_seeds`. None keeps their seeds.
+    """
+    proto = ModelProto()
+    proto.CopyFrom(document.proto)
+    if own_seeds is not None:
+        seed_draws(proto, own_seeds)
+    shown = {output.name for output in proto.graph.output}
+    proto.graph.output.extend(
+        helper.make_empty_tensor_value_info(n) for n in dict.fromkeys(watch) if n not in shown
+    )
+    return document.revised(proto)
+
+
+def seed_draws(proto: ModelProto, own_seeds: Collection[str]) -> None:
     for node in drawing_nodes(proto):
         name = node.output[0] if node.output and node.output[0] in own_seeds else ""
-        seed = 1 + zlib.crc32(name.encode()) % 1_000_000
+        seed = SHARED_SEED + zlib.crc32(name.encode()) % 1_000_000
         kept = [copy.copy(each) for each in node.attribute if each.name != "seed"]
         del node.attribute[:]
         node.attribute.extend(kept)

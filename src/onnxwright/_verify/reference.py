@@ -11,6 +11,7 @@ import numpy as np
 from onnxwright._dims import as_symbol
 from onnxwright._errors import UsageError
 from onnxwright._io import Document
+from onnxwright._ir import Graph, Model
 from onnxwright._ops import Inference
 from onnxwright._verify.feeds import FeedMaker, Feeds, GivenInputs, given_feeds
 from onnxwright._verify.probe import RunFailure, Session, drawing_nodes, nudged, opened
@@ -33,6 +34,29 @@ class Trial:
             for name, given in self.feeds.items()
         }
 
+    def is_plain(self, outputs: Sequence[str]) -> bool:
+        """Whether it has only tensors, and no empty input."""
+        values = (*self.feeds.values(), *(self.results[name] for name in outputs))
+        return all(isinstance(each, np.ndarray) for each in values) and all(
+            each.size for each in self.feeds.values()
+        )
+
+
+def sizes_in(graph: Graph, feeds: Feeds) -> dict[str, int]:
+    """The sizes that the feeds give to the input dimensions."""
+    return {
+        only.name: size
+        for value in graph.inputs
+        for dim, size in zip(value.shape or (), getattr(feeds.get(value.name), "shape", ()))
+        if (only := as_symbol(dim))
+    }
+
+
+def infer_in_order(model: Model) -> Inference:
+    for graph in reversed(list(model.graph.graphs())):
+        graph.sort()
+    return Inference(model).run()
+
 
 def _is_mostly_nan(result: Any) -> bool:
     floats = isinstance(result, np.ndarray) and result.dtype.kind == "f" and result.size > 0
@@ -43,15 +67,15 @@ class Reference:
     def __init__(self, document: Document, inputs: GivenInputs | None) -> None:
         self.document, self.model = document, document.model()
         self.graph = self.model.graph
-        for graph in reversed(list(self.graph.graphs())):
-            graph.sort()
-        self.inference = Inference(self.model).run()
+        self.inference = infer_in_order(self.model)
         self._given = [] if inputs is None else given_feeds(inputs, self.model)
         branching = [node for node in self.graph.nodes if node.kind == "If"]
         self._conditions = {
             n.inputs[0].name: n for n in branching if n.inputs and not n.inputs[0].constant
         }
         self.own_seeds: set[str] = set()
+        self.redraw = False
+        """Whether each run draws the same random numbers, as a compiled library's does."""
         self.least_nudge = 0.0
         self._trials: list[Trial] = []
 
@@ -133,16 +157,12 @@ class Reference:
         return count >= _MOST_TRIALS or (enough and covered)
 
     def _trial(self, session: Session, feeds: Feeds) -> Trial:
-        sizes = {
-            only.name: size
-            for value in self.graph.inputs
-            for dim, size in zip(value.shape or (), getattr(feeds.get(value.name), "shape", ()))
-            if (only := as_symbol(dim))
-        }
-        return Trial(feeds, session.run(feeds), sizes)
+        return Trial(feeds, session.run(feeds), sizes_in(self.graph, feeds))
 
     def rerun(self, trials: Sequence[Trial], watch: Sequence[str]) -> list[Trial]:
-        with opened(self.document, watch=watch, own_seeds=self.own_seeds) as session:
+        with opened(
+            self.document, watch=watch, own_seeds=self.own_seeds, redraw=self.redraw
+        ) as session:
             return [replace(trial, results=session.run(trial.feeds)) for trial in trials]
 
     def nudged_results(self, trials: Sequence[Trial], watch: Sequence[str]) -> list[dict[str, Any]]:
@@ -155,6 +175,7 @@ class Reference:
                 own_seeds=self.own_seeds,
                 nudge=True,
                 least_nudge=self.least_nudge,
+                redraw=self.redraw,
             ) as session:
                 return [
                     session.run(

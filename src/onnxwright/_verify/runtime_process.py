@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -17,6 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from onnxwright._verify.feeds import Feeds
+from onnxwright._verify.probe import SHARED_SEED
 
 _MOST_SECONDS = 600
 
@@ -35,6 +38,10 @@ RUNTIMES = {
     "openvino": Runtime("OpenVINO", "openvino", "openvino"),
     "opencv": Runtime("OpenCV", "cv2", "opencv-python-headless", "4.", keeps_form=False),
 }
+"""Those that a target may name."""
+
+OPTIMIZING = Runtime("onnxruntime with its optimizations", "onnxruntime", "onnxruntime")
+LIBRARY = Runtime("the compiled library", "onnxwright", "onnxwright")
 
 
 class RuntimeMissing(Exception):
@@ -45,11 +52,17 @@ class RuntimeRefusal(Exception):
     """The runtime raised an error, crashed or hung."""
 
 
+def child_environment() -> dict[str, str]:
+    # CI is the only switch that older releases of OpenVINO's telemetry read.
+    fixed = {"OPENVINO_TELEMETRY_OPTOUT": "1", "CI": "true", "ONNXWRIGHT_SEED": str(SHARED_SEED)}
+    return {"ORT_DISABLE_TELEMETRY": "1", **os.environ, **fixed}
+
+
 class RuntimeProcess:
     """Serves any number of models, and starts anew after a crash."""
 
     def __init__(self, runtime: Runtime, seconds: float = _MOST_SECONDS) -> None:
-        self.runtime, self._seconds = runtime, seconds
+        self.runtime, self.seconds = runtime, seconds
         self._child: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -71,12 +84,21 @@ class RuntimeProcess:
 
     def run(self, path: Path, outputs: Sequence[str], feeds: Sequence[Feeds]) -> list[Feeds]:
         """Load the model once, and give the outputs for each of `feeds`."""
+        self.load(path, outputs)
+        return [self.call(each) for each in feeds]
+
+    def load(self, path: Path, outputs: Sequence[str]) -> None:
         if self._child is None:
             self._start()
-        results = self._exchange((str(path), list(outputs), list(feeds)))
-        if any(len(result) != len(outputs) for result in results):
+        self._outputs = list(outputs)
+        self._exchange((str(path), self._outputs))
+
+    def call(self, feeds: Feeds) -> Feeds:
+        """Run the model that was loaded last."""
+        results = self._exchange(feeds)
+        if len(results) != len(self._outputs):
             raise RuntimeRefusal("it returns another number of outputs")
-        return [dict(zip(outputs, result)) for result in results]
+        return dict(zip(self._outputs, results))
 
     def in_form_of(self, wanted: Any, got: Any) -> Any:
         """OpenCV returns floats and has no rank below 2, which a caller has to undo."""
@@ -89,23 +111,21 @@ class RuntimeProcess:
         return typed if wanted.dtype.kind == "f" or np.array_equal(typed, got) else got
 
     def _start(self) -> str:
-        # CI is the only switch that older releases of OpenVINO's telemetry read.
-        quiet = {"OPENVINO_TELEMETRY_OPTOUT": "1", "CI": "true"}
         worker = Path(__file__).with_name("runtime_worker.py")
         self._child = subprocess.Popen(
             [sys.executable, "-P", worker, self.runtime.module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | quiet,
+            env=child_environment(),
         )
         return str(self._exchange(None))
 
     def _exchange(self, request: object) -> Any:
         child = self._child
         assert child and child.stdin and child.stdout
-        watchdog = threading.Timer(self._seconds, child.kill)
-        watchdog.daemon = True
+        watchdog = threading.Timer(self.seconds, child.kill)
+        watchdog.daemon, started = True, time.monotonic()
         watchdog.start()
         try:
             if request is not None:
@@ -115,9 +135,10 @@ class RuntimeProcess:
         except (EOFError, OSError, pickle.UnpicklingError):
             status = child.wait()
             self._stop()
-            raise RuntimeRefusal(
-                f"it crashed, or gave no answer in {self._seconds:g} s (status {status})"
-            ) from None
+            if time.monotonic() - started >= self.seconds:
+                raise RuntimeRefusal(f"it gave no answer in {self.seconds:.0f} s") from None
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise RuntimeRefusal(f"it crashed ({cause})") from None
         finally:
             watchdog.cancel()
         if not done:

@@ -1,16 +1,19 @@
 """The child process in which a deployment runtime runs: `python runtime_worker.py NAME`.
 
-It reads pickled requests from stdin and answers each on stdout. It imports nothing of ours, so
-that it starts fast and shares no library with onnxruntime.
+It reads pickled requests from stdin, a model to load or inputs to run it on, and answers each on
+stdout. It imports only that runtime, so that it starts fast and shares no library with another.
 """
 
 from __future__ import annotations
 
+import copy
+import json
 import os
 import pickle
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 Run = Callable[[dict[str, Any]], list[Any]]
@@ -43,7 +46,32 @@ def load_opencv(module: Any, path: str, outputs: list[str]) -> Run:
     return run
 
 
-LOADERS = {"openvino": load_openvino, "cv2": load_opencv}
+def load_onnxruntime(module: Any, path: str, outputs: list[str]) -> Run:
+    session = module.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda feeds: list(session.run(outputs, feeds))
+
+
+def load_library(module: Any, path: str, outputs: list[str]) -> Run:
+    session = module.ExecutionSession(path)
+    takes = [entry["name"] for entry in json.loads(session.input_signature())]
+    gives = [entry["name"] for entry in json.loads(session.output_signature())]
+    if gives != outputs:
+        raise ValueError(f"its outputs are {gives}, not {outputs}")
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        if set(takes) != feeds.keys():
+            raise ValueError(f"its inputs are {takes}, not {list(feeds)}")
+        return list(session.run([feeds[name] for name in takes]))
+
+    return run
+
+
+LOADERS = {
+    "openvino": load_openvino,
+    "cv2": load_opencv,
+    "onnxruntime": load_onnxruntime,
+    "onnxwright": load_library,
+}
 
 
 def serve(name: str) -> None:
@@ -62,13 +90,17 @@ def serve(name: str) -> None:
     answer(True, module.__version__)
     requests = os.fdopen(0, "rb")
     while requests.peek(1):
-        path, outputs, feeds = pickle.load(requests)
+        request = pickle.load(requests)
         try:
-            run = LOADERS[name](module, path, outputs)
-            answer(True, [[each.copy() for each in run(feed)] for feed in feeds])
+            if isinstance(request, tuple):
+                run = LOADERS[name](module, *request)
+                answer(True, None)
+            else:
+                answer(True, [copy.copy(each) for each in run(request)])
         except Exception as error:  # The runtimes' exceptions share no other base.
             answer(False, str(error))
 
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[2]))  # onnxwright may not be installed.
     serve(sys.argv[1])

@@ -1,8 +1,10 @@
-"""Decide whether a second model computes what a first one does."""
+"""Decide whether a candidate computes what a first model does."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,31 +12,39 @@ import numpy as np
 from onnxwright._dims import from_inputs
 from onnxwright._io import Document
 from onnxwright._ir import Model, Value, dtypes
-from onnxwright._results import Divergence, Verification
-from onnxwright._verify.comparison import Distance, distance, is_telling
+from onnxwright._results import Verification
+from onnxwright._verify.bisection import Bisection
+from onnxwright._verify.candidates import Candidate, CandidateFailure, InChild, SecondModel
+from onnxwright._verify.cases import Diagnosis
+from onnxwright._verify.comparison import NOISE_FACTOR, is_telling, result_distance, tolerance_of
 from onnxwright._verify.feeds import GivenInputs
-from onnxwright._verify.intermediates import batches, decisions, shared_values, thinned, upstream
-from onnxwright._verify.probe import RunFailure, opened
+from onnxwright._verify.intermediates import decisions, shared_values, thinned, upstream
+from onnxwright._verify.locating import Locator
+from onnxwright._verify.probe import RunFailure
 from onnxwright._verify.reference import Reference, Trial
 
-_TOLERANCES = {dtypes.BFLOAT16: 3e-2, dtypes.FLOAT16: 4e-3, dtypes.FLOAT: 1e-4, dtypes.DOUBLE: 1e-7}
 _HALVED_TOLERANCE = 3e-2
 _HALVED_TIE_SHARE = 1e-2
-NOISE_FACTOR = 8
 _MOST_NOISE = 0.3
 _TIE_SHARE = 1e-4
 _MOST_WATCHED = 24
-_CLEAR = 10
-"""A difference of this many tolerances has a cause of its own."""
-
-_FAINT = 0.01
+_FAINT, _FOREIGN_FAINT = 0.01, 0.1
 _FAINT_NOISE_FACTOR = 2
 
 
 class _Mismatch(Exception):
-    def __init__(self, reason: str, trial: Trial | None = None) -> None:
+    """`value` is off by `error` on `trial`. Or `failure` is why there is no result."""
+
+    def __init__(
+        self,
+        reason: str,
+        trial: Trial | None = None,
+        value: Value | None = None,
+        error: float = 0.0,
+        failure: str | None = None,
+    ) -> None:
         super().__init__(reason)
-        self.trial = trial
+        self.trial, self.value, self.error, self.failure = trial, value, error, failure
 
 
 class Verifier:
@@ -44,15 +54,15 @@ class Verifier:
         self, document: Document, inputs: GivenInputs | None, progress: Callable[[str], None]
     ) -> None:
         self.reference, self.progress = Reference(document, inputs), progress
-        used = {value.dtype for graph in self.reference.graph.graphs() for value in graph.values()}
-        self.tolerance = next((t for dtype, t in _TOLERANCES.items() if dtype in used), 1e-4)
+        of_floats = tolerance_of(self.reference.graph)
+        self.tolerance = of_floats or 1e-4
+        # Without floats there is no rounding to tip a tie.
+        self.tie_share = _TIE_SHARE if of_floats else 0.0
         self._sized_by_data = {
             value.name
             for value in self.reference.graph.values()
             if not all(map(from_inputs, value.shape or ()))
         }
-        # Without floats there is no rounding to tip a tie.
-        self.tie_share = _TIE_SHARE if used & _TOLERANCES.keys() else 0.0
         self._halved = False
 
     def allow_float16(self) -> None:
@@ -61,46 +71,72 @@ class Verifier:
         self.tolerance = max(self.tolerance, _HALVED_TOLERANCE)
         self.reference.least_nudge = 2.0**-11
 
-    def judge(self, other: Document, *, locate: bool = True) -> Verification:
-        reference = self.reference
-        self.notes: list[str] = []
-        self.worst = 0.0
+    def judge(
+        self, other: Document | Candidate, *, locate: bool = True, trace: bool = False
+    ) -> Verification:
+        """`locate` looks at every value for a fault, and `trace` lists their errors in any case."""
+        self.candidate = SecondModel(other) if isinstance(other, Document) else other
+        self.tolerance = max(self.tolerance, self.candidate.least_tolerance)
+        self.diagnosis = Diagnosis()
+        self._notes: list[str] = []
+        self._worst: tuple[float, Trial | None] = 0.0, None
         self._faint: list[tuple[float, Trial]] = []
-        theirs = other.model()
-        self._shared = shared_values(reference.graph, theirs.graph)
+        self._trials: list[Trial] = []
+        self._uncompared: Collection[str] = ()
+        document = self.candidate.document
+        self._theirs = document.model() if document else None
+        self._shared = (
+            shared_values(self.reference.graph, self._theirs.graph) if self._theirs else []
+        )
         try:
-            self._compare_interfaces(theirs)
-            self.progress("Running the original")
-            reference.pair_draws_with(other)
-            try:
-                trials = reference.trials()
-            except RunFailure as failure:
-                return Verification(status="skipped", reason=str(failure))
-            self.progress("Running the result")
-            compared = self._compare(
-                other, trials, [value.name for value in reference.graph.outputs]
-            )
-            if self._faint and not self._halved:
-                self._trace_faint(other, max(self._faint, key=lambda entry: entry[0])[1])
-            self._look_behind_outputs(other, trials)
+            verification = self._verdict(locate, trace)
         except _Mismatch as mismatch:
-            self.progress("Looking for the first difference")
-            found = (
-                self._first_divergence(other, mismatch.trial) if mismatch.trial and locate else None
-            )
+            if locate and not self.diagnosis.divergence:
+                self.diagnosis = self._explained(mismatch)
             runs = [mismatch.trial.shapes] if mismatch.trial else []
-            return Verification(
-                status="failed", reason=str(mismatch), runs=runs, first_divergence=found
-            )
+            verification = Verification(status="failed", reason=str(mismatch), runs=runs)
+        return replace(
+            verification,
+            first_divergence=self.diagnosis.divergence,
+            errors_along=self.diagnosis.errors_along,
+            notes=list(dict.fromkeys(verification.notes + self.diagnosis.notes)),
+        )
+
+    def _verdict(self, locate: bool, trace: bool) -> Verification:
+        reference, candidate = self.reference, self.candidate
+        if self._theirs:
+            self._compare_interfaces(self._theirs)
+        self.progress("Running the original")
+        self._uncompared = candidate.align_draws(reference)
+        self._shared = [value for value in self._shared if value.name not in self._uncompared]
+        try:
+            objections = [(t, candidate.objection(t, reference)) for t in reference.trials()]
+        except RunFailure as failure:
+            return Verification(status="skipped", reason=str(failure))
+        self._notes += [f"Not run on {t.shapes}: {why}." for t, why in objections if why]
+        self._trials = trials = [trial for trial, why in objections if not why]
+        if not trials:
+            return Verification(status="skipped", reason=f"Not run, since {objections[0][1]}.")
+        self.progress("Running the result")
+        outputs = [value for value in reference.graph.outputs if value.name not in self._uncompared]
+        compared = self._compare(trials, outputs)
+        if len(outputs) < len(reference.graph.outputs):
+            left = [value.name for value in reference.graph.outputs if value not in outputs]
+            note = f"{left} were not compared, since {candidate.title} draws other random numbers."
+            if not outputs:
+                return Verification(status="skipped", reason=f"It runs, but {note}")
+            self._notes.append(note)
+        behind = self._look_behind(outputs, trials)
+        self._look_inside([*outputs, *behind], locate, trace)
         if not compared:
             reason = (
                 "Rounding alone changes the results on these inputs. Pass real ones with --inputs."
             )
             return Verification(status="skipped", reason=reason)
-        if self._halved and self.worst > self.tolerance:
-            self.notes.append("This model magnifies rounding errors. Test it on your own data.")
-        runs, notes = [trial.shapes for trial in compared], reference.gaps() + self.notes
-        return Verification(status="passed", runs=runs, max_error=self.worst, notes=notes)
+        if self._halved and self._worst[0] > self.tolerance:
+            self._notes.append("This model magnifies rounding errors. Test it on your own data.")
+        runs, notes = [trial.shapes for trial in compared], reference.gaps() + self._notes
+        return Verification(status="passed", runs=runs, max_error=self._worst[0], notes=notes)
 
     def _compare_interfaces(self, theirs: Model) -> None:
         mine = self.reference.model
@@ -114,31 +150,28 @@ class Verifier:
         if names[0] != names[1]:
             raise _Mismatch(f"The outputs differ: {names[0]} against {names[1]}.")
 
-    def _results(
-        self, other: Document, trials: Sequence[Trial], watch: Sequence[str]
-    ) -> Iterator[dict[str, Any]]:
-        trial = None
-        try:
-            with opened(other, watch=watch, own_seeds=self.reference.own_seeds) as session:
-                for trial in trials:
-                    got = session.run(trial.feeds)
-                    yield got | (_widened(got, trial, watch) if self._halved else {})
-        except RunFailure as failure:
-            when = f"on the inputs {trial.shapes}" if trial else "to load"
-            raise _Mismatch(f"The second model fails {when}: {failure}") from None
-
     def _compare(
-        self, other: Document, trials: Sequence[Trial], names: list[str], watch: Sequence[str] = ()
+        self, trials: Sequence[Trial], values: Sequence[Value], watch: Sequence[str] = ()
     ) -> list[Trial]:
         """Raise on a mismatch, and return the trials that could tell."""
-        results = list(self._results(other, trials, watch))
+        try:
+            results = list(self.candidate.results(trials, watch))
+        except CandidateFailure as failure:
+            if watch:
+                raise
+            when = f"on the inputs {failure.trial.shapes}" if failure.trial else "to load"
+            subject = self.candidate.title.replace("the ", "The ", 1)
+            reason = f"{subject} fails {when}: {failure}"
+            raise _Mismatch(reason, failure.trial, failure=str(failure)) from None
+        faint = _FOREIGN_FAINT if self.candidate.least_tolerance else _FAINT
         conclusive, noisy = [], None
         for index, (trial, got) in enumerate(zip(trials, results)):
-            for name in names:
-                wanted = trial.results[name]
+            got |= _widened(got, trial, watch) if self._halved else {}
+            for value in values:
+                name, wanted = value.name, trial.results[value.name]
                 apart = result_distance(wanted, got[name])
                 limit = self.tie_share if apart.discrete else self.tolerance
-                if apart.error > limit * (1 if apart.discrete else _FAINT):
+                if apart.error > limit * (1 if apart.discrete else faint):
                     noisy = noisy or self.reference.nudged_results(trials, watch)
                     noise = result_distance(wanted, noisy[index].get(name, wanted)).error
                     # Where rounding changes everything, it may also change a data-dependent size.
@@ -147,50 +180,22 @@ class Verifier:
                     if self._halved and noise <= _MOST_NOISE:
                         allowed = min(allowed, _MOST_NOISE)
                     if apart.error > max(limit, allowed) and not chaotic:
-                        raise _Mismatch(f"'{name}' differs: {apart.detail}.", trial)
+                        reason = f"'{name}' differs: {apart.detail}."
+                        raise _Mismatch(reason, trial, value, apart.error)
                     if apart.error > _MOST_NOISE:
-                        self.notes.append(f"Rounding alone changes '{name}' on {trial.shapes}.")
+                        self._notes.append(f"Rounding alone changes '{name}' on {trial.shapes}.")
+                        self._worst = self._worst[0], self._worst[1] or trial
                         break
                     if apart.error > _FAINT_NOISE_FACTOR * noise:
                         self._faint.append((apart.error, trial))
-                self.worst = max(self.worst, apart.error)
+                if apart.error > self._worst[0]:
+                    self._worst = apart.error, trial
             else:
                 conclusive.append(trial)
         return conclusive
 
-    def _trace_faint(self, other: Document, trial: Trial) -> None:
-        """An output is off by little, yet by more than rounding. Look for a clear cause.
-
-        That is a value which differs clearly, and from which the difference reaches an output
-        without ever healing. One that heals is a rewrite, such as a bias before a normalization.
-        """
-        self.progress("Tracing a faint difference")
-        outputs = self.reference.graph.outputs
-        values = thinned(self._shared, trial.sizes)
-        watch = [value.name for value in values]
-        try:
-            (wanted,) = self.reference.rerun([trial], watch)
-            (got,) = self._results(other, [trial], watch)
-        except (RunFailure, _Mismatch):
-            return
-        (noisy,) = self.reference.nudged_results([trial], watch)
-        healed, clear = set[Value](), dict[Value, str]()
-        for value in (*values, *outputs):
-            result = wanted.results[value.name]
-            apart = result_distance(result, got[value.name])
-            noise = result_distance(result, noisy.get(value.name, result)).error
-            if apart.error <= max(_FAINT * self.tolerance, _FAINT_NOISE_FACTOR * noise):
-                healed.add(value)
-            elif apart.error > max(_CLEAR * self.tolerance, NOISE_FACTOR * noise):
-                clear[value] = apart.detail
-        for value in reversed(upstream(outputs, healed.__contains__)):
-            if value in clear:
-                reason = f"The outputs differ slightly, and '{value.name}' clearly: {clear[value]}."
-                raise _Mismatch(reason, trial)
-
-    def _look_behind_outputs(self, other: Document, trials: Sequence[Trial]) -> None:
+    def _look_behind(self, outputs: Sequence[Value], trials: Sequence[Trial]) -> list[Value]:
         """Where an output or a decision proves little, compare the last telling values before."""
-        outputs = self.reference.graph.outputs
         mute = [
             v
             for v in outputs
@@ -199,38 +204,58 @@ class Verifier:
         hiding = list(dict.fromkeys([*mute, *decisions(self.reference.graph)]))
         shared = set(self._shared).difference(outputs, hiding)
         nearest = [value for value in upstream(hiding) if value in shared][:_MOST_WATCHED]
-        watch = [value.name for value in nearest]
-        try:
+        telling, last = set[Value](), []
+        with suppress(RunFailure):
+            watch = [value.name for value in nearest]
             watched = self.reference.rerun(trials[:2], watch) if watch else []
-        except RunFailure:
-            watched = []
-        telling = {v for v in nearest if any(is_telling(t.results[v.name]) for t in watched)}
-        if last := [v.name for v in upstream(hiding, telling.__contains__) if v in telling]:
-            self._compare(other, watched, last, watch)
+            found = {v for v in nearest if any(is_telling(t.results[v.name]) for t in watched)}
+            if last := [v for v in upstream(hiding, found.__contains__) if v in found]:
+                self._compare(watched, last, watch)
+            telling = found
         for value in mute:
             if value.dtype in dtypes.FLOATS and telling.isdisjoint(upstream([value])):
-                self.notes.append(f"'{value.name}' was saturated or constant, so it shows little.")
+                self._notes.append(f"'{value.name}' was saturated or constant, so it shows little.")
+        return last
 
-    def _first_divergence(self, other: Document, trial: Trial) -> Divergence | None:
-        """The first shared value that differs clearly or, failing that, at all."""
-        faint = None
-        for batch in batches(self._shared, trial.sizes):
-            watch = [value.name for value in batch]
-            try:
-                (wanted,) = self.reference.rerun([trial], watch)
-                (got,) = self._results(other, [trial], watch)
-            except (RunFailure, _Mismatch):
-                break
-            for value in batch:
-                apart = distance(wanted.results[value.name], got[value.name])
-                if apart.error > self.tolerance and value.producer:
-                    found = Divergence(
-                        node=value.producer.label, value=value.name, detail=apart.detail
-                    )
-                    if apart.error > _CLEAR * self.tolerance:
-                        return found
-                    faint = faint or found
-        return faint
+    def _look_inside(self, ends: Sequence[Value], locate: bool, trace: bool) -> None:
+        """What was compared agrees. A layer may still be wrong, if little of it gets there."""
+        is_model = isinstance(self.candidate, SecondModel)
+        trial = max(self._faint, key=lambda entry: entry[0])[1] if self._faint else None
+        trial = trial or (self._worst[1] if locate and is_model else None)
+        if self._theirs is None or self._halved or not (trial or trace):
+            return
+        self.progress("Comparing the values inside")
+        locator = self._locator(trial or self._trials[0], everything=is_model and (locate or trace))
+        diagnosis = locator.hidden_fault(ends) if trial else None
+        if diagnosis and (found := diagnosis.divergence):
+            self.diagnosis = diagnosis
+            reason = f"The outputs differ slightly, and '{found.value}' clearly: {found.detail}."
+            raise _Mismatch(reason, trial)
+        if trace:
+            self.diagnosis = locator.healthy()
+
+    def _locator(self, trial: Trial, *, everything: bool) -> Locator:
+        assert self._theirs
+        by_name = None if everything else thinned(self._shared, trial.sizes)
+        return Locator(self.reference, self.candidate, self._theirs, trial, self.tolerance, by_name)
+
+    def _explained(self, mismatch: _Mismatch) -> Diagnosis:
+        candidate, value = self.candidate, mismatch.value
+        trial = mismatch.trial or next(iter(self._trials), None)
+        if trial is None:
+            return Diagnosis()
+        self.progress("Looking for the first difference")
+        if isinstance(candidate, InChild) and candidate.source is self.reference.document:
+            diagnosis = Bisection(
+                self.reference, candidate, trial, self.tolerance, mismatch.failure, self.progress
+            ).run([value] if value else self.reference.graph.outputs, self._uncompared)
+            if value and self._theirs:
+                diagnosis.errors_along = self._locator(trial, everything=False).pairing.listed()
+            return diagnosis
+        if value is None:
+            return Diagnosis()
+        everything = isinstance(candidate, SecondModel)
+        return self._locator(trial, everything=everything).explain(value, mismatch.error)
 
 
 def _widened(got: dict[str, Any], trial: Trial, watch: Sequence[str]) -> dict[str, Any]:
@@ -240,8 +265,3 @@ def _widened(got: dict[str, Any], trial: Trial, watch: Sequence[str]) -> dict[st
         for name in watch
         if name in trial.results and getattr(got[name], "dtype", None) == np.float16
     }
-
-
-def result_distance(wanted: Any, got: Any) -> Distance:
-    # Runtimes compute a saturated activation to an absolute precision only.
-    return distance(wanted, got, 0.0 if is_telling(wanted) else 1e-2)

@@ -1,0 +1,78 @@
+"""Name the node behind a value that differs."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from onnxwright._ir import Array, Node, Tensor, Value, dtypes
+from onnxwright._verify.intermediates import region
+
+_SAMPLED = 1024
+
+
+def culprit(nodes: Sequence[Node], theirs: Sequence[Node], changing: Collection[Value]) -> Node:
+    """Which of several nodes, whose work `theirs` do in their own way, most likely differs.
+
+    That is the one with the most weights that the other side lacks, or else the first whose
+    like the other side lacks.
+    """
+    if len(nodes) == 1:
+        return nodes[0]
+    stored = [t for node in theirs for value in node.inputs if (t := _stored(value))]
+    lacking = {
+        node: sum(_lacking(tensor, stored) for tensor in _weights(node, changing)) for node in nodes
+    }
+    if any(lacking.values()):
+        return max(nodes, key=lacking.__getitem__)
+    forms = [_form(node) for node in theirs]
+    return next((node for node in nodes if _form(node) not in forms), nodes[-1])
+
+
+def _form(node: Node) -> tuple[str, str]:
+    plain = {k: v for k, v in node.attributes.items() if isinstance(v, int | float | str | tuple)}
+    return node.kind, "" if node.subgraphs else str(sorted(plain.items()))
+
+
+def _stored(value: Value) -> Tensor | None:
+    tensor = value.tensor or (value.constant if value.produced_by("Constant") else None)
+    is_weight = tensor and (tensor.dtype in dtypes.FLOATS or dtypes.bits(tensor.dtype) == 8)
+    return tensor if tensor and is_weight and tensor.dtype in dtypes.NATIVE else None
+
+
+def _weights(node: Node, changing: Collection[Value]) -> Iterator[Tensor]:
+    """Also those that are transposed, cast or dequantized first."""
+    fixed = [value for value in node.inputs if value not in changing]
+    behind = (each for before in region(fixed, lambda _: False)[0] for each in before.inputs)
+    yield from filter(None, map(_stored, dict.fromkeys([*fixed, *behind])))
+
+
+def _lacking(weight: Tensor, stored: Sequence[Tensor]) -> float:
+    """About how many of its elements occur in none of `stored`, in whatever arrangement."""
+    if not weight.size:
+        return 0
+    sample: Array = np.unique(weight.array().ravel()[:: math.ceil(weight.size / _SAMPLED)])
+    found = np.zeros(sample.size, bool)
+    for other in stored:
+        elements = other.array().ravel()
+        places = np.searchsorted(sample, elements).clip(max=sample.size - 1)
+        found[places[sample[places] == elements]] = True
+    return float(weight.size * (1 - found.mean()))
+
+
+def module_of(node: Node) -> str | None:
+    """PyTorch's newer exporter records it, and the older one spells it in the node's name."""
+    for entry in node.proto.metadata_props if node.proto else ():
+        if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 10_000:
+            with suppress(ValueError, SyntaxError, LookupError, TypeError, RecursionError):
+                return str(ast.literal_eval(entry.value)[-2]) or None
+    if not node.name.startswith("/"):
+        return None
+    scopes = node.name.split("/")[1:-1]
+    # A container's name is repeated in those of its members.
+    kept = [s for s, inner in zip(scopes, [*scopes[1:], ""]) if not inner.startswith(f"{s}.")]
+    return ".".join(kept) or None

@@ -1,0 +1,175 @@
+"""Say where two graphs part: the node, how much, and whether it is a fault or rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from onnxwright._errors import UsageError
+from onnxwright._ir import Model, Node, Value, dtypes
+from onnxwright._results import Divergence
+from onnxwright._verify.blame import culprit, module_of
+from onnxwright._verify.candidates import Candidate
+from onnxwright._verify.cases import Case, Diagnosis, piece_of
+from onnxwright._verify.comparison import distance, tolerance_of
+from onnxwright._verify.faults import FaultSearch, Suspect
+from onnxwright._verify.intermediates import downstream, region, varying
+from onnxwright._verify.pairing import order_of, paired
+from onnxwright._verify.probe import RunFailure
+from onnxwright._verify.reference import Reference, Trial
+
+MOST_NAMED = 40
+
+
+class Locator:
+    """With `by_name`, only those values are looked at, and their twins are their namesakes."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        candidate: Candidate,
+        theirs: Model,
+        trial: Trial,
+        tolerance: float,
+        by_name: Sequence[Value] | None = None,
+    ) -> None:
+        self.reference, self.candidate, self.trial = reference, candidate, trial
+        self.pairing = paired(reference, candidate, theirs, trial, by_name)
+        self.tolerance = tolerance
+        # A second model of a coarser type rounds more, and that is no fault.
+        coarser = max(tolerance, tolerance_of(theirs.graph) or 0)
+        self.search = FaultSearch(reference, candidate, trial, self.pairing, coarser)
+
+    def explain(self, end: Value, error: float) -> Diagnosis:
+        """Why `end`, which the other side has under the same name, is off by `error`."""
+        pairing = self.pairing
+        twin = next(v for v in pairing.theirs.graph.values() if v.name == end.name)
+        if pairing.twins.get(end) is not twin:
+            pairing.add(end, twin, error)
+        if suspect := self.search.cause_of(end, error):
+            return self._fault(suspect, end)
+        differing = [value for value in self.search.differing_before([end]) if value.producer]
+        errors = (value for value in differing if pairing.errors[value] > self.tolerance)
+        first = next(errors, end)
+        return Diagnosis(
+            self._rounding(first), pairing.listed(first), cases=lambda: self._prefixes(first, end)
+        )
+
+    def hidden_fault(self, ends: Sequence[Value]) -> Diagnosis | None:
+        suspect = self.search.hidden_fault(ends)
+        return self._fault(suspect, suspect.value) if suspect else None
+
+    def healthy(self) -> Diagnosis:
+        """The errors of models that agree, without those of values that a rewrite has changed."""
+        pairing = self.pairing
+        outputs = self.reference.graph.outputs
+        ordinary = 100 * max([self.tolerance, *(pairing.errors.get(v, 0) for v in outputs)])
+        for value in [v for v, error in pairing.errors.items() if error > min(ordinary, 0.5)]:
+            if value not in outputs:
+                pairing.drop(value)
+        return Diagnosis(errors_along=pairing.listed())
+
+    def _fault(self, suspect: Suspect, end: Value) -> Diagnosis:
+        value, pairing = suspect.value, self.pairing
+        twin, changing = pairing.twins[value], varying(self.reference.model)
+        nodes = self._steps(value, changing)
+        node = culprit(nodes, self._their_region(value)[0], changing)
+        later = [
+            culprit(self._steps(v, changing), (), changing) for v in suspect.later[:MOST_NAMED]
+        ]
+        divergence = Divergence(
+            node=node.label,
+            value=value.name,
+            detail=suspect.own_error.detail,
+            operator=node.kind,
+            module=module_of(node),
+            shapes=self._shapes(node, value),
+            error=finite(suspect.own_error.error),
+            input_error=finite(self.search.input_error(value)),
+            merged=[each.label for each in nodes[-MOST_NAMED:]] if nodes[1:] else [],
+            counterpart=twin.producer.label if twin.producer else None,
+            later=list(dict.fromkeys(each.label for each in later if each is not node)),
+        )
+        return Diagnosis(divergence, pairing.listed(value), cases=lambda: self._cases(suspect, end))
+
+    def _steps(self, value: Value, changing: dict[Value, None]) -> list[Node]:
+        """The nodes between the value and its sources, but for those that prepare constants."""
+        nodes = region([value], self.pairing.twins.__contains__)[0]
+        flowing = downstream(self.reference.graph, self.reference.graph.inputs, ("Shape", "Size"))
+        return [
+            node
+            for node in nodes
+            if node is value.producer
+            or (node.output in changing and (node.output in flowing or _is_float(node.output)))
+        ]
+
+    def _their_region(self, value: Value) -> tuple[list[Node], list[Value]]:
+        twins = self.pairing.twins
+        earlier = {twins[each] for each in twins if order_of(each) < order_of(value)}
+        return region([twins[value]], earlier.__contains__)
+
+    def _rounding(self, value: Value) -> Divergence | None:
+        node, twin = value.producer, self.pairing.twins[value]
+        if node is None:
+            return None
+        try:
+            (mine,) = self.reference.rerun([self.trial], [value.name])
+            (theirs,) = self.candidate.results([self.trial], [twin.name])
+        except RunFailure:
+            return None
+        wanted = mine.results[value.name]
+        apart = distance(wanted, self.search.conformed(value, theirs[twin.name]))
+        if not apart.error:  # Watching a value can keep it from being fused.
+            return None
+        return Divergence(
+            node=node.label,
+            value=value.name,
+            detail=apart.detail,
+            operator=node.kind,
+            module=module_of(node),
+            shapes=self._shapes(node, value),
+            error=finite(apart.error),
+            input_error=finite(self.search.input_error(value)),
+            kind="rounding",
+            counterpart=twin.producer.label if twin.producer else None,
+        )
+
+    def _shapes(self, node: Node, value: Value) -> dict[str, list[int]]:
+        shapes = {}
+        for each in (*node.inputs, value):
+            seen = self.pairing.prints.get(each) or self.trial.feeds.get(each.name)
+            shape = getattr(seen, "shape", each.fact.static_shape)
+            if each.name and shape is not None:
+                shapes[each.name] = list(shape)
+        return shapes
+
+    def _cases(self, suspect: Suspect, end: Value) -> Iterator[Case]:
+        value, theirs = suspect.value, self.pairing.theirs
+        border, feeds = self._their_region(value)[1], self.trial.feeds
+        with suppress(RunFailure, UsageError):
+            (results,) = self.candidate.results([self.trial], [each.name for each in border])
+            given = {v: array for v, array in suspect.arrays.items() if v is not value}
+            their_given = {each: results[each.name] for each in border}
+            yield Case(
+                piece_of(self.reference.model, given, [value], feeds),
+                piece_of(theirs, their_given, [self.pairing.twins[value]], feeds),
+                min(suspect.limit, suspect.own_error.error / 2),
+                math.isinf(self.pairing.errors[value]),
+            )
+        yield from self._prefixes(value, end)
+
+    def _prefixes(self, *values: Value) -> Iterator[Case]:
+        for value in dict.fromkeys(values):
+            sides = (self.reference.model, value), (self.pairing.theirs, self.pairing.twins[value])
+            first, second = (piece_of(model, {}, [end], self.trial.feeds) for model, end in sides)
+            yield Case(first, second, self.tolerance, math.isinf(self.pairing.errors[value]))
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype in dtypes.FLOATS
+
+
+def finite(error: float) -> float | None:
+    """JSON has no infinity."""
+    return error if math.isfinite(error) else None

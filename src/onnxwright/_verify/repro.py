@@ -1,0 +1,117 @@
+"""Save a case that shows a difference, with a script that needs nothing of ours."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from onnxwright._errors import OnnxwrightError, UsageError
+from onnxwright._verify.candidates import Candidate, InChild, write_model
+from onnxwright._verify.cases import Case, Piece
+from onnxwright._verify.probe import probing
+from onnxwright._verify.runtime_process import LIBRARY, child_environment
+
+_FORMAT = 1
+_MOST_SECONDS = 120
+_SHOWN = 1
+"""The script's exit status if the two sides differ."""
+
+
+def require_free(folder: Path) -> None:
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"Cannot save to {folder}: it exists, and is not an empty folder.")
+        if not folder.absolute().parent.is_dir():
+            raise UsageError(f"Cannot save to {folder}: the folder around it does not exist.")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot save to {folder}: {getattr(error, 'strerror', error)}.") from None
+
+
+def save_first(
+    cases: Iterable[Case], candidate: Candidate, own_seeds: Collection[str], folder: Path
+) -> bool:
+    """Save the first case whose script does show the difference. Return whether there was one."""
+    try:
+        for case in cases:
+            with tempfile.TemporaryDirectory(prefix=".onnxwright-", dir=folder.parent) as hidden:
+                staged = Path(hidden, "case")
+                staged.mkdir()
+                if _write(case, candidate, own_seeds, staged) and _shows(staged):
+                    if folder.exists():  # It may be a link, or the working directory.
+                        for path in staged.iterdir():
+                            shutil.move(path, folder / path.name)
+                    else:
+                        staged.rename(folder)
+                    return True
+    except OSError as error:
+        raise UsageError(f"Cannot save to {folder}: {error.strerror}.") from None
+    return False
+
+
+def _write(case: Case, candidate: Candidate, own_seeds: Collection[str], folder: Path) -> bool:
+    arrays: list[np.ndarray] = []
+
+    def side(piece: Piece, file: str, runtime: str) -> dict[str, object]:
+        if file.endswith(".onnx") and not (folder / file).exists():
+            write_model(probing(piece.document, (), own_seeds), folder / file)
+        inputs = {}
+        for name, array in piece.feeds.items():
+            plain = array.astype(str) if array.dtype.kind == "O" else array
+            same = (n for n, old in enumerate(arrays) if _is_same(old, plain))
+            if (index := next(same, len(arrays))) == len(arrays):
+                arrays.append(plain)
+            inputs[name] = f"arr_{index}"
+        return {"runtime": runtime, "file": file, "inputs": inputs, "outputs": piece.outputs}
+
+    pieces = [piece for piece in (case.first, case.second) if piece]
+    if not all(isinstance(a, np.ndarray) for piece in pieces for a in piece.feeds.values()):
+        return False
+    exact = case.exact_form
+    if not isinstance(candidate, InChild):
+        sides = [
+            side(piece, file, "reference") for piece, file in zip(pieces, ("a.onnx", "b.onnx"))
+        ]
+    else:
+        runtime = candidate.process.runtime
+        exact &= runtime.keeps_form
+        sides = [side(case.first, "model.onnx", "reference")]
+        name = "library" if runtime is LIBRARY else runtime.module
+        sides.append(side(case.first, candidate.file_name, name))
+        if runtime is LIBRARY:
+            try:
+                candidate.build(case.first.document, folder / candidate.file_name)
+            except OnnxwrightError:
+                return False
+    np.savez(folder / "inputs.npz", *arrays)
+    described = {"version": _FORMAT, "tolerance": case.limit, "exact_form": exact, "sides": sides}
+    (folder / "case.json").write_text(json.dumps(described, indent=2) + "\n")
+    shutil.copyfile(Path(__file__).with_name("repro_script.py"), folder / "repro.py")
+    return True
+
+
+def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.dtype == second.dtype and np.array_equal(first, second)
+
+
+def _shows(folder: Path) -> bool:
+    """A crash or a hang shows it too."""
+    command = [sys.executable, "-B", os.fspath(folder.absolute() / "repro.py")]
+    try:
+        status = subprocess.run(
+            command,
+            capture_output=True,
+            timeout=_MOST_SECONDS,
+            env=child_environment(),
+            check=False,
+        ).returncode
+    except subprocess.TimeoutExpired:
+        return True
+    return status == _SHOWN or status < 0
