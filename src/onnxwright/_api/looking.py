@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto
 
 from onnxwright._api.documents import Output, deliver, open_document, without_gc
 from onnxwright._api.multiply_adds import multiply_adds
 from onnxwright._api.naming import named_values
 from onnxwright._api.resizing import Dims, InputShapes, resized
 from onnxwright._api.shaping import shapes
-from onnxwright._api.signatures import signature_of
+from onnxwright._api.signatures import inferred_outputs, signature_of
 from onnxwright._api.viewer import Viewer, netron_folder
 from onnxwright._check import Examination
 from onnxwright._errors import UsageError
@@ -101,6 +101,9 @@ def extract(
     if of_part:
         part = resized(part, of_part, {})
     examination = Examination(part)
+    for declared, inferred in zip(part.proto.graph.output, inferred_outputs(examination.inference)):
+        if _lacks_rank(declared):
+            declared.CopyFrom(inferred)
     signature = signature_of(examination.inference)
     return ExtractResult(
         signature=signature,
@@ -121,11 +124,15 @@ def _surprises(named: list[Value], part: Model) -> Iterator[str]:
             yield f"The outputs do not depend on '{value.name}'."
 
 
+def _lacks_rank(declared: ValueInfoProto) -> bool:
+    kind = declared.type.WhichOneof("value")
+    return kind in (None, "tensor_type") and not declared.type.tensor_type.HasField("shape")
+
+
 def _unknown_ranks(part: ModelProto, signature: Signature) -> Iterator[str]:
     inputs = {entry.name for entry in signature.inputs}
     for each in (*part.graph.input, *part.graph.output):
-        kind = each.type.WhichOneof("value")
-        if kind is None or (kind == "tensor_type" and not each.type.tensor_type.HasField("shape")):
+        if _lacks_rank(each):
             remedy = " Give it with --input-shape." if each.name in inputs else ""
             yield f"The rank of '{each.name}' is unknown, which onnx's checker refuses.{remedy}"
 

@@ -23,11 +23,12 @@ class Run:
     def __init__(self, show: Callable[[str], None]) -> None:
         self.result: Outcome | None = None
         self.seconds: dict[str, float] = {}
-        self._show, self._stage, self._since = show, "Starting", time.perf_counter()
+        self._show, self._stage, self._since = show, "", time.perf_counter()
 
     def stage(self, name: str) -> None:
         now = time.perf_counter()
-        self.seconds[self._stage] = self.seconds.get(self._stage, 0) + now - self._since
+        if self._stage:
+            self.seconds[self._stage] = self.seconds.get(self._stage, 0) + now - self._since
         self._stage, self._since = re.sub(r" \(.*\)$", "", name), now  # Steps of one stage add up.
         self._show(name)
 

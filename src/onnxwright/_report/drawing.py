@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -70,10 +71,7 @@ def laid_out(around: Neighbourhood) -> Drawing:
 def _sized(box: Box, columns: int) -> Placed:
     texts = [(box.title, "title"), (box.name, "name")]
     for detail in box.details:
-        wrapped = textwrap.wrap(
-            shortened(detail, columns * _MOST_LINES_FOR_A_DETAIL), columns, break_on_hyphens=False
-        )
-        texts += [(each, "detail") for each in wrapped]
+        texts += [(each, "detail") for each in _wrapped(detail, columns)]
     lines = [
         Line(shortened(text, columns), role, _PADDING // 2 + _LINE * (index + 1) - 3)
         for index, (text, role) in enumerate(each for each in texts if each[0])
@@ -81,6 +79,17 @@ def _sized(box: Box, columns: int) -> Placed:
     widest = max([8, *(width(line.text) for line in lines)])
     size = round(widest * _COLUMN) + 2 * _PADDING, len(lines) * _LINE + _PADDING + 2
     return Placed(box, 0, 0, *size, lines)
+
+
+def _wrapped(detail: str, columns: int) -> list[str]:
+    """Broken between dimensions, and within one only if that is longer than a line."""
+    lines = [""]
+    for part in re.split(r"(?<=,) ", shortened(detail, columns * _MOST_LINES_FOR_A_DETAIL)):
+        if len(joined := f"{lines[-1]} {part}".lstrip()) <= columns:
+            lines[-1] = joined
+        else:
+            lines += textwrap.wrap(part, columns)
+    return lines
 
 
 def _ports(box: Placed, count: int) -> list[int]:

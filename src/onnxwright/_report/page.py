@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from onnxwright._errors import ModelError, VerificationError
 from onnxwright._report.neighbourhood import Atlas, Neighbourhood
@@ -24,6 +24,8 @@ from onnxwright._results import (
     Signature,
     Verification,
 )
+
+_Shown = TypeVar("_Shown")
 
 _KINDS_OF_DIVERGENCE = {
     "fault": "The node computes something else.",
@@ -114,9 +116,10 @@ class Page:
                     f"from {byte_count(size)}{_change(size, result.bytes_after)}",
                 ),
             ]
-        elif self.first:
-            other = f"{sum(self.second.operators.values()):,} in B" if self.second else ""
-            figures.append(Figure("Nodes", f"{sum(self.first.operators.values()):,}", other))
+        elif self.operators:
+            for side, counts in zip(self.sides, zip(*self.operators.values())):
+                label = f"Nodes in {side}" if len(self.sides) > 1 else "Nodes"
+                figures.append(Figure(label, f"{sum(counts):,}"))
         if result and (half := result.fp16):
             kept = ", ".join(f"{count:,} {reason}" for reason, count in half.kept.items())
             figures.append(Figure("In float16", f"{half.converted:,}", kept and f"kept: {kept}"))
@@ -210,31 +213,33 @@ class Page:
             "Its inputs' error": None if found.input_error is None else f"{found.input_error:.1e}",
             "Shapes": ", ".join(f"{name} {shape}" for name, shape in found.shapes.items()),
             "Done in one step": ", ".join(found.merged),
-            "Counterpart": found.counterpart,
+            "Counterpart": found.counterpart if found.counterpart != found.node else None,
         }
         return {label: text for label, text in facts.items() if text}
 
     @property
     def divergence_drawings(self) -> dict[str, Neighbourhood]:
-        """By caption."""
-        found, drawings = self.divergence, {}
-        if found and self.first:
-            drawings[self.sides[0]] = self.first.atlas.of_node(found.node, found.value)
-        if found and found.counterpart and self.second:
-            drawings[self.sides[-1]] = self.second.atlas.of_node(found.counterpart, found.value)
-        return {caption: around for caption, around in drawings.items() if around}
+        found = self.divergence
+        assert found is not None
+        first = self.first.atlas.of_node(found.node, found.value) if self.first else None
+        if self.second is None or found.counterpart is None:
+            return self._captioned(first, None)
+        return self._captioned(first, self.second.atlas.of_node(found.counterpart, found.value))
 
     @property
     def signatures(self) -> dict[str, Signature]:
-        """By caption. Two that are the same are shown once."""
         before = self.first.signature if self.first else None
         after = self.second.signature if self.second else None
         if isinstance(self.conversion, CompileResult):
             after = self.conversion.signature
-        if before and after and before != after:
-            return dict(zip(self.sides, (before, after)))
-        caption = "The same on both sides" if before and after else ""
-        return {caption: only} if (only := before or after) else {}
+        return self._captioned(before, after)
+
+    def _captioned(self, first: _Shown | None, second: _Shown | None) -> dict[str, _Shown]:
+        """Two that are the same are shown once."""
+        if first and second and first != second:
+            return dict(zip(self.sides, (first, second)))
+        caption = "Both sides" if first and second else ""
+        return {caption: only} if (only := first or second) else {}
 
     @property
     def stages(self) -> list[Bar]:
