@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import TypeAlias
@@ -24,8 +24,11 @@ from onnxwright._ops.families.elementwise import BROADCASTING
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 Dims: TypeAlias = Mapping[str, int | str]
 
+_NAME = re.compile(r"[\w.]+")
+
 
 def resized(document: Document, input_shapes: InputShapes, dims: Dims) -> Document:
+    _require_well_formed(input_shapes, dims)
     before = Examination(document)
     proto = copy.copy(document.proto)
     weights = {tensor.name for tensor in proto.graph.initializer}
@@ -45,6 +48,19 @@ def resized(document: Document, input_shapes: InputShapes, dims: Dims) -> Docume
     result = replace(document.revised(proto), resized=True)
     _require_workable(before, Examination(result), freed)
     return result
+
+
+def _require_well_formed(input_shapes: object, dims: object) -> None:
+    if not isinstance(dims, Mapping):
+        raise UsageError(f"dims maps names to sizes, as in {{'batch': 1}}, not {dims!r:.60}.")
+    if not isinstance(input_shapes, Mapping) or not all(
+        isinstance(shape, Collection) and not isinstance(shape, str)
+        for shape in input_shapes.values()
+    ):
+        raise UsageError(
+            "input_shapes maps names to lists of sizes, as in {'x': ['batch', 3]},"
+            f" not {input_shapes!r:.60}."
+        )
 
 
 def _slots(value: ValueInfoProto) -> Sequence[TensorShapeProto.Dimension]:
@@ -69,15 +85,19 @@ def _annotations(graph: GraphProto) -> Iterator[ValueInfoProto]:
             yield from (*attribute.g.input, *attribute.g.output, *attribute.g.value_info)
 
 
+def _is_open(size: object) -> bool:
+    return size is None or (isinstance(size, str | Integral) and size in ("?", -1))
+
+
 def _set(slot: TensorShapeProto.Dimension, size: int | str | None) -> None:
-    if size is None or size in ("?", -1):
+    if _is_open(size):
         slot.ClearField("value")
     elif isinstance(size, str) and size.isidentifier():
         slot.dim_param = size
     elif isinstance(size, Integral) and 0 <= size < 1 << 48:
         slot.dim_value = int(size)
     else:
-        raise UsageError(f"{size!r} is neither a size from 0 up nor a name like 'batch'.")
+        raise UsageError(f"{size!r:.60} is neither a size from 0 up nor a name like 'batch'.")
 
 
 def _apply_dims(graph: GraphProto, dims: Dims, known: list[str]) -> None:
@@ -89,9 +109,7 @@ def _apply_dims(graph: GraphProto, dims: Dims, known: list[str]) -> None:
         for slot in _slots(value):
             if slot.dim_param in dims:
                 _set(slot, dims[slot.dim_param])
-            elif slot.dim_param not in known and set(re.findall(r"[\w.]+", slot.dim_param)) & {
-                *dims
-            }:
+            elif slot.dim_param not in known and dims.keys() & _NAME.findall(slot.dim_param):
                 _set(slot, None)
 
 
@@ -113,7 +131,7 @@ def _apply_shape(
     freed = {}
     for axis, (slot, size) in enumerate(zip(declared.shape.dim, shape)):
         old_name, old_size = slot.dim_param, slot.dim_value
-        if old_size > 0 and size in (None, "?", -1):
+        if old_size > 0 and _is_open(size):
             size = re.sub(r"\W|^(?=\d)", "_", f"{name}_dim{axis}")
         _set(slot, size)
         if old_size > 0 and slot.dim_param:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from onnxwright._check.codes import ADVICE
 from onnxwright._ir import Graph, Node
+from onnxwright._ir.provenance import source_of
 from onnxwright._ops import Fault
 from onnxwright._results import Finding
 
@@ -25,6 +25,7 @@ class Defect:
     def finding(self, *, mended: bool = False) -> Finding:
         fault, node = self.fault, self.fault.node
         advice = ADVICE[fault.code]
+        protos = [each.proto for each in (node, *reversed(fault.calls)) if each and each.proto]
         if self.action:
             advice = (
                 f"Repaired: {self.action}." if mended else f"`onnxwright repair` can {self.action}."
@@ -39,7 +40,7 @@ class Defect:
             repairable=bool(self.action),
             advice=advice,
             place=self._place(),
-            source=next(filter(None, map(_source, (node, *reversed(fault.calls)))), None),
+            source=next(filter(None, map(source_of, protos)), None),
         )
 
     def _place(self) -> str:
@@ -64,20 +65,3 @@ def _enclosing(graph: Graph) -> list[str]:
         return []
     role = next((name for name, each in owner.attributes.items() if each is graph), "a subgraph")
     return [f"in {role} of {describe(owner)}", *_enclosing(owner.graph)]
-
-
-def _source(node: Node | None) -> str | None:
-    """The module and the line that PyTorch's exporters record."""
-    if node is None or node.proto is None:
-        return None
-    notes = {entry.key: entry.value for entry in node.proto.metadata_props}
-    trace = notes.get("pkg.torch.onnx.stack_trace") or node.proto.doc_string
-    # The newer exporter lists the innermost frame last, and the older one first.
-    frames = re.findall(r'File "([^"\n]+)", line (\d+)', trace)[::-1]
-    frames += re.findall(r"(?m)^(\S[^\n(]*\.py)\((\d+)\)", trace)
-    own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])] or frames
-    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))
-    module = scopes[-2] if len(scopes) > 1 else notes.get("namespace")
-    parts = [module and f"module {module}", own and f"{own[0][0]}:{own[0][1]}"]
-    parts.append(notes.get("source"))
-    return ", ".join(part for part in parts if isinstance(part, str) and part) or None

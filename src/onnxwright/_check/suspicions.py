@@ -62,7 +62,9 @@ def _mentions(dim: Dim, name: str) -> bool:
 def _hard_coding(node: Node, name: str) -> Node:
     """A Reshape in front of `node` that merged the dimension into another, or else `node`."""
     earlier: Node | None = node
-    while earlier is not None:
+    seen = set()  # A broken graph may have a cycle.
+    while earlier is not None and earlier not in seen:
+        seen.add(earlier)
         shape = earlier.inputs[0].shape if earlier.inputs else None
         if earlier.op == "Reshape" and earlier.inputs[1].constant and name in map(str, shape or ()):
             return node if name in map(str, earlier.output.shape or ()) else earlier

@@ -103,7 +103,7 @@ def _operator_defects(node: Node, model: Model) -> Iterator[Defect]:
             message = f"{node.op} is not a standard operator in opset {node.opset}."
             yield Defect(Fault("nonstandard", message, node, is_violation=False))
     elif schema is None:
-        later = range(node.opset + 1, (newest_opset(node.domain) or 0) + 1)
+        later = range(max(node.opset, 0) + 1, (newest_opset(node.domain) or 0) + 1)
         since = next((v for v in later if schema_for(node.op, node.domain, v)), None)
         detail = f" It arrives in opset {since}." if since else ""
         message = f"There is no operator {node.kind} in opset {node.opset}.{detail}"

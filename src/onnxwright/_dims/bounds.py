@@ -16,6 +16,8 @@ from onnxwright._dims.expression import (
 )
 
 _DEPTH = 3
+_FAR = 1 << 256
+"""Bounds beyond this are loosened, since a huge integer cannot meet an infinity."""
 
 
 def lower(dim: Dim) -> float:
@@ -43,7 +45,10 @@ def differ(left: Dim, right: Dim) -> bool:
 
 def _times(left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
     corners = [a * b if a and b else 0 for a in left for b in right]
-    return min(corners), max(corners)
+    low, high = min(corners), max(corners)
+    return -math.inf if low < -_FAR else min(low, _FAR), math.inf if high > _FAR else max(
+        high, -_FAR
+    )
 
 
 @lru_cache(CACHE_SIZE)

@@ -11,6 +11,8 @@ from weakref import WeakValueDictionary
 
 CACHE_SIZE = 1 << 14
 _MOST_TERMS = 64
+_LARGEST_COEFFICIENT = 1 << 256
+"""Bounds mix coefficients with floats, which larger ones could overflow."""
 
 Dim: TypeAlias = "int | Expr"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -197,7 +199,7 @@ def polynomial(coefficients: Mapping[Monomial, int]) -> Dim:
         return 0
     if len(kept) == 1 and not kept[0][0]:
         return kept[0][1]
-    if len(kept) > _MOST_TERMS:
+    if len(kept) > _MOST_TERMS or any(abs(term[1]) > _LARGEST_COEFFICIENT for term in kept):
         return UNKNOWN
     key = tuple(sorted(kept, key=lambda term: monomial_rank(term[0])))
     return Expr._interned.get(key) or Expr._interned.setdefault(key, Expr(key))

@@ -21,10 +21,11 @@ from onnxwright._errors import UsageError
 from onnxwright._export.aten.complex_numbers import Complex, for_complex
 from onnxwright._export.aten.numbers import number_type
 from onnxwright._export.context import TRANSLATIONS, Context, Symbolic
+from onnxwright._export.control_flow import region
 from onnxwright._export.decomposing import decomposed, example
 from onnxwright._export.tensors import Untranslatable, as_array, onnx_dtype
-from onnxwright._ir import Fact, Graph, Node, Tensor, Value, dtypes
-from onnxwright._ir.graph import ABSENT
+from onnxwright._ir import Fact, Node, Tensor, Value
+from onnxwright._ir.provenance import innermost_line
 from onnxwright._ir.types import write_type
 from onnxwright._lowering.goal import PIVOT
 from onnxwright._results import Finding
@@ -50,9 +51,8 @@ def module_of(node: fx.Node) -> str:
 
 def line_of(node: fx.Node) -> str:
     """The innermost line outside PyTorch, with just the file's name."""
-    frames = re.findall(r'File "([^"\n]+)", line (\d+)', node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])] or frames
-    return f"{PurePath(own[-1][0]).name}:{own[-1][1]}" if own else ""
+    found = innermost_line(node.meta.get("stack_trace") or "")
+    return f"{PurePath(found[0]).name}:{found[1]}" if found else ""
 
 
 def operator_name(target: Any) -> str:
@@ -85,13 +85,10 @@ class Translator:
 
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
-        self.g = self._context(editor.model.graph)
+        self.g = Context(editor, editor.model.graph.result)
         self.refusals: dict[tuple[str, str, str], Finding] = {}
         self.decomposed: Counter[str] = Counter()
         self._depth = 0
-
-    def _context(self, graph: Graph) -> Context:
-        return Context(self.editor, graph.result)
 
     def run(
         self, module: fx.GraphModule, inputs: Sequence[Any], site: fx.Node | None = None
@@ -153,7 +150,7 @@ class Translator:
     def _call(self, node: fx.Node, args: Any, kwargs: Any, site: fx.Node) -> Any:
         g, target = self.g, node.target
         if isinstance(target, torch._ops.HigherOrderOperator):
-            return self._region(target.name(), args, site if site is not node else None)
+            return region(self, target.name(), args, site if site is not node else None)
         g.result, g.arguments = example(node), tuple(fx.node.map_arg(node.args, example))
         own = _USER_TRANSLATIONS.get(target) or _USER_TRANSLATIONS.get(
             getattr(target, "overloadpacket", None)
@@ -176,83 +173,6 @@ class Translator:
             raise Untranslatable("This overload has no translation to ONNX.") from None
         finally:
             g.opset = PIVOT
-
-    def _region(self, name: str, args: Sequence[Any], site: fx.Node | None) -> list[Any]:
-        if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-            at = next(i for i, each in enumerate(args) if isinstance(each, fx.GraphModule))
-            return self.run(args[at], args[at + 1 :], site)
-        if name == "while_loop":
-            return self._loop(*args, site=site)
-        if name != "cond":
-            raise Untranslatable("This kind of control flow has no translation to ONNX.")
-        condition, *modules, operands = args
-        if isinstance(condition, bool):
-            return self.run(modules[not condition], operands, site)
-        g = self.g
-        node = Node("If", [g.tensor(condition, dtypes.BOOL)], {}, g.graph)
-        node.subgraphs = [self._branch(node, module, operands, site) for module in modules]
-        node.attributes = dict(zip(("then_branch", "else_branch"), node.subgraphs))
-        results = [node.add_output() for _ in node.subgraphs[0].outputs]
-        g.faults += self.editor.infer_quietly(node)
-        g.nodes.append(node)
-        return results
-
-    def _branch(
-        self, owner: Node, module: fx.GraphModule, operands: Sequence[Any], site: fx.Node | None
-    ) -> Graph:
-        outer, graph = self.g, Graph(self.g.graph.opsets, owner)
-        graph.proto.name = "branch"
-        self.editor.scopes[graph] = outer.scope.branch()
-        self.g = self._context(graph)
-        try:
-            results = [self.as_value(each) for each in self.run(module, operands, site)]
-            self.close([self.editor.names.fresh("result") for _ in results], results)
-        finally:
-            self.g = outer
-        return graph
-
-    def _loop(
-        self,
-        test: fx.GraphModule,
-        step: fx.GraphModule,
-        carried: Sequence[Any],
-        fixed: Sequence[Any],
-        *,
-        site: fx.Node | None,
-    ) -> list[Any]:
-        def goes_on(state: Sequence[Value]) -> Value:
-            [answer] = self.run(test, operands(state), site)
-            return self.g.reshape(self.g.tensor(answer, dtypes.BOOL), [])
-
-        def operands(state: Sequence[Value]) -> list[Any]:
-            pairs = zip(state, carried)
-            return [*(v if isinstance(c, Value) else Symbolic(self.g, v) for v, c in pairs), *fixed]
-
-        outer, first = self.g, [self.as_value(each) for each in carried]
-        node = Node("Loop", [ABSENT, goes_on(first), *first], {}, outer.graph)
-        body = Graph(outer.graph.opsets, node)
-        body.proto.name = "body"
-        node.subgraphs, node.attributes = [body], {"body": body}
-        self.editor.scopes[body] = outer.scope.branch()
-        # PyTorch requires that what is carried keeps its shape.
-        facts = [value.fact.without_contents() for value in first]
-        for fact in (Fact(dtypes.INT64, ()), Fact(dtypes.BOOL, ()), *facts):
-            body.inputs.append(value := Value(self.editor.names.fresh("carried"), body))
-            value.fact, value.is_input, value.declared = fact, True, ValueInfoProto(name=value.name)
-            write_type(fact.map_dims(lambda _: UNKNOWN), value.declared.type)
-        self.g = self._context(body)
-        try:
-            state = [
-                self.as_value(each) for each in self.run(step, operands(body.inputs[2:]), site)
-            ]
-            results = [goes_on(state), *state]
-            self.close([self.editor.names.fresh("result") for _ in results], results)
-        finally:
-            self.g = outer
-        for fact in facts:
-            node.add_output().fact = fact
-        outer.nodes.append(node)
-        return list(node.outputs)
 
     def as_value(self, result: Any) -> Value:
         if isinstance(result, Complex):

@@ -56,6 +56,8 @@ def attach_external_data(model: ModelProto, path: Path, payloads: Payloads) -> l
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
+        if not isinstance(location, str):
+            raise UsageError(f"The name of the data file of tensor '{tensor.name}' is not UTF-8.")
         if location not in files:
             files[location] = _open_beside(path, location, tensor.name)
         span = _span(tensor, files[location], entries)
@@ -91,7 +93,7 @@ def _span(tensor: TensorProto, file: OpenFile, entries: dict[str, str]) -> Span:
         offset, length = int(entries.get("offset") or 0), int(entries.get("length") or needed)
     except ValueError:
         offset = length = -1
-    if offset < 0 or length < 0:
+    if not (0 <= offset < 1 << 63 and 0 <= length < 1 << 63):
         raise UsageError(f"Tensor '{tensor.name}' has an invalid external offset or length.")
     if file.size < LARGE and "LFS" in (kind := foreign_kind(file.read(0, file.size)) or ""):
         raise UsageError(f"The data file {file.path} {kind}")

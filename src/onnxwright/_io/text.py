@@ -16,6 +16,7 @@ from onnxwright._io.external import tensors_in
 _SUFFIXES = (".onnxtxt", ".onnxtext")
 _OTHER_FORMATS = (".textproto", ".prototxt", ".pbtxt", ".txtpb", ".json", ".onnxjson")
 _MOST_BRACKETS = 100
+_TOKENS = re.compile(r'(?s)"(?:[^"\\]|\\.)*+"?|#[^\n]*|[(){}]|(?P<odd>[^\t-\r -~])')
 
 
 def is_text(path: Path) -> bool:
@@ -42,7 +43,7 @@ def parse_text(data: bytes, path: Path) -> ModelProto:
         raise UsageError(f"{path} is named like ONNX text, but holds NUL characters.")
     depth = 0
     # The parser recurses without a limit, and would overflow the stack.
-    for match in re.finditer(r'"(?:[^"\\]|\\.)*"|#.*|[(){}]|(?P<odd>[^\t-\r -~])', text):
+    for match in _TOKENS.finditer(text):
         token = match[0]
         if match["odd"]:
             line = text.count("\n", 0, match.start()) + 1

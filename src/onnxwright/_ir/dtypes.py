@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -47,3 +48,19 @@ def bits(dtype: int) -> int:
         return 0
     packed = (width for prefix, width in _PACKED_BITS.items() if name(dtype).startswith(prefix))
     return next(packed, 8 * to_numpy(dtype).itemsize)
+
+
+def holds(dtype: int, numbers: Sequence[int]) -> bool:
+    """Whether a signed integer type has room for all of them."""
+    limit = 1 << bits(dtype) - 1
+    return -limit <= min(numbers, default=0) and max(numbers, default=0) < limit
+
+
+def neutral(reduction: str, dtype: int) -> float:
+    """The number that a scatter's `reduction` leaves every other unchanged by."""
+    if reduction in ("add", "mul"):
+        return int(reduction == "mul")
+    if dtype in INTEGERS:
+        limits = np.iinfo(to_numpy(dtype))
+        return limits.min if reduction == "max" else limits.max
+    return -np.inf if reduction == "max" else np.inf

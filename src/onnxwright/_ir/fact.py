@@ -15,6 +15,9 @@ from onnxwright._ir.tensor import Tensor
 MOST_ITEMS = 64
 """Contents are tracked element by element up to this size."""
 
+MOST_AXES = 32
+"""numpy broadcasts no more, so the contents of a tensor of higher rank are not followed."""
+
 
 class Ratio(NamedTuple):
     """A floating-point element that is `numerator / denominator`, rounded at most once."""
@@ -46,6 +49,8 @@ class Fact:
 
     @staticmethod
     def constant(tensor: Tensor) -> Fact:
+        if len(tensor.shape) > MOST_AXES:
+            return Fact(tensor.dtype, tensor.shape)
         items = None
         if tensor.size <= MOST_ITEMS and tensor.dtype in dtypes.INDICES:
             items = tuple(tensor.array().ravel().tolist())
@@ -57,6 +62,8 @@ class Fact:
     def holding(dtype: int, shape: Shape, items: tuple[Item, ...]) -> Fact:
         """A small tensor with these elements, which is a constant if they all are."""
         if all(type(item) is int for item in items):
+            if dtype in dtypes.INDICES and not dtypes.holds(dtype, items):  # type: ignore[arg-type]
+                return Fact(dtype, shape)
             array = np.array(items, dtypes.to_numpy(dtype)).reshape(shape)  # type: ignore[arg-type]
             return Fact(dtype, shape, None if dtype in dtypes.FLOATS else items, Tensor.of(array))
         if dtype in dtypes.FLOATS:

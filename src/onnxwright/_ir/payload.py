@@ -14,6 +14,8 @@ def payload_problem(tensor: Tensor) -> str | None:
         return None
     if not dtypes.exists(tensor.dtype):
         return f"has the unknown element type {tensor.dtype}"
+    if proto.HasField("segment"):
+        return "is one segment of a larger tensor, which no runtime reads"
     if min(tensor.shape, default=0) < 0 or len(tensor.shape) > 64:
         return f"has the impossible shape {list(tensor.shape)}"
     held, needed, unit = tensor.stored_bytes, tensor.nbytes, "bytes"

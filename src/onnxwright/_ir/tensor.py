@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -104,11 +104,16 @@ class Tensor:
         present = [source for source in sources if source]
         tensor.steps = 1 + sum(source.steps for source in present)
         small = tensor.size < LARGE and all(source.size < LARGE for source in present)
-        if small or tensor.steps > _MOST_DEFERRED_STEPS:
+        if small or not Tensor.can_defer(sources):
             tensor._array, tensor.steps = run(), 0
         else:
             tensor._compute = run
         return tensor
+
+    @staticmethod
+    def can_defer(sources: Iterable[Tensor | None]) -> bool:
+        """A deferred result repeats its sources' steps on each use, so they have to be few."""
+        return sum(source.steps for source in sources if source) < _MOST_DEFERRED_STEPS
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         tensor = Tensor(self.dtype, shape)

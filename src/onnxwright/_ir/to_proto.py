@@ -8,6 +8,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, ValueInfoPro
 
 from onnxwright._ir.calls import require_shallow
 from onnxwright._ir.graph import Graph, Model, Node, standard_domain
+from onnxwright._ir.provenance import prose
 from onnxwright._ir.tensor import Payloads, Tensor
 
 _MODELLED = frozenset({"node", "initializer", "input", "output", "value_info"})
@@ -30,7 +31,7 @@ def _copy_fields(source: Any, target: Any, skipped: frozenset[str]) -> None:
         if field.name in skipped:
             continue
         if isinstance(content, bytes) and field.type == field.TYPE_STRING:
-            content = content.decode(errors="replace")  # Prose in some other encoding.
+            content = prose(content)
         if isinstance(content, str | bytes | int | float):
             setattr(target, field.name, content)
         else:

@@ -10,6 +10,7 @@ from onnxwright._ir import Model, Node
 from onnxwright._lowering import bodies, library
 from onnxwright._lowering.branch_names import separate_branch_names
 from onnxwright._lowering.goal import PIVOT, Goal, Lowering, Unlowerable
+from onnxwright._lowering.limits import MOST_TABLE_BYTES
 from onnxwright._lowering.meanings import converted, keeps_meaning
 from onnxwright._lowering.restating import is_unchanged
 from onnxwright._ops import Inference
@@ -18,8 +19,6 @@ from onnxwright._ops.schemas import schema_for
 from onnxwright._rewrite import ANY, Builder, Driver, Editor, Patch, Rule, Stage
 from onnxwright._rewrite.finish import finish
 from onnxwright._rules.constants import fold_constants, lift_constants
-
-_MOST_TABLE_BYTES = 1 << 28
 
 
 class Obstacle(NamedTuple):
@@ -56,6 +55,9 @@ class _Engine:
     def __init__(self, goal: Goal, editor: Editor) -> None:
         self.goal, self.editor = goal, editor
         self.arrived: set[Node] = set()
+        self.converted: set[Node] = set()
+        self.returned: set[Node] = set()
+        """Accepted beside the graph but not in their place, and so back in the pivot opset."""
         self.descents: dict[Node, _Descent] = {}
         self.reasons: dict[Node, list[str]] = {}
 
@@ -77,13 +79,16 @@ class _Engine:
     def _attempt(self, step: Callable[[Node, Builder], Patch], node: Node, op: Builder) -> Patch:
         if node in self.arrived:
             return None
-        op.allowance = _MOST_TABLE_BYTES
+        op.allowance = MOST_TABLE_BYTES
         try:
             patch = step(node, op)
             if patch is not None and op.faults:
                 raise Unlowerable(op.faults[0].message)
         except Unlowerable as reason:
             self.reasons.setdefault(node, []).append(str(reason))
+            return None
+        except OverflowError:
+            self.reasons.setdefault(node, []).append("It would need a number beyond int64.")
             return None
         for built in op.nodes:
             self.descents.setdefault(built, self._descent(node))
@@ -109,10 +114,13 @@ class _Engine:
                 raise
             self.arrived.add(node)
             return None
+        if node in self.returned:
+            return None
         outputs = converted(node, op)
         for built in op.nodes:
             if built.op == node.op and not op.faults:
                 self._require_acceptance(built)
+                self.converted.add(built)
         return outputs
 
     def _is_nonstandard(self, node: Node) -> bool:
@@ -127,9 +135,8 @@ class _Engine:
         for problem in schema.judge(node, [value.fact for value in node.inputs]).problems:
             raise Unlowerable(problem.message)
         for value in node.outputs:
-            if (name := value.fact.type_name) and name not in schema.allowed_types(
-                schema.outputs[0]
-            ):
+            name = value.fact.type_name
+            if name and name not in schema.allowed_types(schema.outputs[0]):
                 raise Unlowerable(f"In opset {node.opset}, {node.op} cannot return {name}.")
 
     def _pivot(self, node: Node, op: Builder) -> Patch:
@@ -143,6 +150,8 @@ class _Engine:
         for built in op.nodes:
             if built.op == node.op:
                 self.reasons[built] = self.reasons.get(node, [])
+                if node in self.converted:
+                    self.returned.add(built)
         return outputs
 
     def _lower(self, lowering: Lowering, node: Node, op: Builder) -> Patch:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from onnxwright._ir import Node
+from onnxwright._ir import Node, Value
 from onnxwright._ops.schemas import newest_opset, schema_for
 from onnxwright._rewrite import Builder, Patch
 from onnxwright._targets import Objection, Target
@@ -36,6 +36,11 @@ class Goal:
 
     def objections(self, node: Node) -> list[Objection]:
         return self.target.objections(node) if self.target else []
+
+    def prefers(self, new: Value, node: Node) -> bool:
+        """Whether the node behind `new` is rid of one of the objections to `node`."""
+        assert new.producer
+        return bool(set(self.objections(node)) - set(self.objections(new.producer)))
 
     def warn(self, node: Node, message: str) -> None:
         self.warnings.append(f"{node.op} '{node.label}': {message}")

@@ -9,7 +9,7 @@ from onnx import helper
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._lowering.goal import Unlowerable
 from onnxwright._ops.parameters import BECAME_INPUT, input_position
-from onnxwright._ops.schemas import Schema, schema_for
+from onnxwright._ops.schemas import schema_for
 from onnxwright._rewrite import Builder
 
 _VALUES_SINCE = {
@@ -39,8 +39,9 @@ def operands(node: Node) -> tuple[list[Value], dict[str, Any]]:
     return inputs, attributes
 
 
-def _is_idle(node: Node, name: str, content: Any, schema: Schema | None) -> bool:
+def _is_idle(node: Node, name: str, content: Any) -> bool:
     """Whether an attribute says only what leaving it out would."""
+    schema = schema_for(node.op, "", node.opset)
     formal = schema.attributes.get(name) if schema else None
     if formal is not None and formal.default_value.name:
         default = helper.get_attribute_value(formal.default_value)
@@ -88,9 +89,7 @@ def restated(node: Node, op: Builder, *replaced: Any, **changes: Any) -> list[Va
             raise Unlowerable(f"Opset {op.opset} has no {name}={content}.")
         if name in schema.attributes or input_position(node.op, name, op.opset) is not None:
             kept[name] = content
-        elif content is not None and not _is_idle(
-            node, name, content, schema_for(node.op, "", node.opset)
-        ):
+        elif content is not None and not _is_idle(node, name, content):
             raise Unlowerable(f"In opset {op.opset}, {node.op} has no {name}.")
     count = len(node.outputs)
     while count > schema.onnx.max_output and not node.outputs[count - 1].readers:

@@ -11,11 +11,12 @@ import numpy as np
 
 from onnxwright._dims import UNKNOWN, evaluate, lower, symbols, upper
 from onnxwright._ir import Array, Fact, Item, Ratio, Shape, Tensor, dtypes
-from onnxwright._ir.fact import MOST_ITEMS
+from onnxwright._ir.fact import MOST_AXES, MOST_ITEMS
 from onnxwright._ops.registry import MOVED, PLAN
-from onnxwright._ops.site import MOST_AXES, Site
+from onnxwright._ops.site import Site
 
 _MOST_GROWN_ELEMENTS = 1 << 24
+_MOST_KEPT_ELEMENTS = 1 << 20
 
 
 def items_of(fact: Fact) -> tuple[Item, ...] | None:
@@ -23,7 +24,7 @@ def items_of(fact: Fact) -> tuple[Item, ...] | None:
     if fact.items is not None:
         return fact.items
     shape = fact.static_shape
-    if shape is None or math.prod(shape) > MOST_ITEMS:
+    if shape is None or len(shape) > MOST_AXES or math.prod(shape) > MOST_ITEMS:
         return None
     if fact.tensor is not None and fact.dtype in dtypes.FLOATS:
         return tuple(map(_exact, fact.tensor.array().ravel().tolist()))
@@ -50,7 +51,7 @@ def _is_small(shape: Shape | None) -> bool:
         if not isinstance(dim, int):
             return False
         size *= dim
-    return shape is not None and 0 < size <= MOST_ITEMS
+    return shape is not None and len(shape) <= MOST_AXES and 0 < size <= MOST_ITEMS
 
 
 def mapped(site: Site, result: Fact, function: Callable[..., Item]) -> Fact:
@@ -113,13 +114,22 @@ def _flat(output: Any) -> tuple[Item, ...]:
     return tuple(output.ravel().tolist()) if isinstance(output, np.ndarray) else (output,)
 
 
+def _is_affordable(site: Site, shape: tuple[int, ...], tensors: list[Tensor | None]) -> bool:
+    """A small file can describe constants of any size, as by joining each to itself."""
+    size, sizes = math.prod(dim or 1 for dim in shape), [each.size for each in tensors if each]
+    if size <= _MOST_KEPT_ELEMENTS:
+        return True
+    if Tensor.can_defer(tensors) and size <= max([_MOST_GROWN_ELEMENTS, *sizes]):
+        return True
+    return size <= min(sum(sizes), site.scope.inference.stored_elements)
+
+
 def _constants(site: Site, results: list[Fact], moved: range) -> list[Fact]:
     tensors = [fact.tensor for fact in site.facts]
-    limit = max(_MOST_GROWN_ELEMENTS, sum(tensor.size for tensor in tensors if tensor))
     shapes = [shape for result in results if (shape := result.static_shape) is not None]
     if (
         len(shapes) < len(results)
-        or any(len(s) > MOST_AXES or math.prod(d or 1 for d in s) > limit for s in shapes)
+        or any(len(s) > MOST_AXES or not _is_affordable(site, s, tensors) for s in shapes)
         or any(t and t.dtype not in dtypes.NATIVE and i not in moved for i, t in enumerate(tensors))
         or not all(dtypes.exists(result.dtype) for result in results)
         or (kernel := PLAN[site.node.kind](site)) is None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from onnx import FunctionProto
 
 from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, Knowledge, substitute, symbol, symbols
-from onnxwright._ir import UNTYPED, Fact, Graph, Model, Node, Value
+from onnxwright._ir import UNTYPED, Fact, Graph, Model, Node, Tensor, Value
 from onnxwright._ir.from_proto import instantiate
 from onnxwright._ir.graph import ABSENT
 from onnxwright._ir.payload import payload_problem
@@ -21,6 +22,9 @@ from onnxwright._ops.schemas import schema_for
 from onnxwright._ops.site import Fault, Site, Undetermined
 
 _LONGEST_EXPRESSION = 400
+_LARGEST_SIZE = (1 << 63) - 1
+_HIGHEST_RANK = 1024
+"""Ranks can double at each node."""
 _PLACEHOLDER = re.compile(r"(?i)\W*|-?\d+|none|null|unk|unknown|dyn|dynamic|any")
 
 
@@ -64,6 +68,15 @@ class Inference:
     def scopes(self) -> dict[Graph, Scope]:
         """The scope of the main graph, and of each subgraph that may run."""
         return {self.model.graph: self.root} | self.root.nested()
+
+    @cached_property
+    def stored_elements(self) -> int:
+        """The number of elements in all of the model's weights."""
+        graphs = (self.model.graph, *self.bodies.values())
+        nodes = [node for graph in graphs for node in graph.all_nodes()]
+        held = [value.tensor for node in nodes for value in node.inputs]
+        held += [node.attributes.get("value") for node in nodes if node.kind == "Constant"]
+        return sum(tensor.size for tensor in {each for each in held if isinstance(each, Tensor)})
 
     def _input_fact(self, value: Value) -> Fact:
         assert value.declared is not None
@@ -237,26 +250,36 @@ class Scope:
         return self.settle(fact, Site(value.producer, [], self, None), value)
 
     def settle(self, fact: Fact, site: Site, value: Value) -> Fact:
-        """Give a fresh name to each size that is unknown or too long to be of use."""
+        """Give a fresh name to each size that is unknown, impossible or too long to be of use."""
         shape = fact.shape
+        if shape is not None and len(shape) > _HIGHEST_RANK:
+            fact, shape, site.reason = Fact(fact.dtype), None, "its rank is too high to follow"
         if shape is None:
             if type(fact) is Fact:
                 self.inference.origins[value] = Origin(site.node, site.reason)
             return fact
         for dim in shape:
-            if dim is UNKNOWN or (isinstance(dim, Expr) and len(dim.text) > _LONGEST_EXPRESSION):
+            if not _is_usable(dim):
                 return Fact(fact.dtype, tuple(self._named(dim, site) for dim in shape))
         if fact.items and any(len(str(item)) > _LONGEST_EXPRESSION for item in fact.items):
             return Fact(fact.dtype, shape)
         return fact
 
     def _named(self, dim: Dim, site: Site) -> Dim:
-        if dim is UNKNOWN:
+        if _is_usable(dim):
+            return dim
+        if isinstance(dim, int) and dim > _LARGEST_SIZE:
+            site.report("shape-value", f"It gives the size {dim}, which int64 cannot hold.")
+        if dim is UNKNOWN or isinstance(dim, int):
             return self.inference.fresh(site.node, site.reason)
-        if isinstance(dim, Expr) and len(dim.text) > _LONGEST_EXPRESSION:
-            short = self.inference.abbreviations
-            if dim not in short:
-                reason = "its exact expression is too long to be of use"
-                short[dim] = self.inference.fresh(site.node, reason)
-            return short[dim]
-        return dim
+        short = self.inference.abbreviations
+        if dim not in short:
+            reason = "its exact expression is too long to be of use"
+            short[dim] = self.inference.fresh(site.node, reason)
+        return short[dim]
+
+
+def _is_usable(dim: Dim) -> bool:
+    if isinstance(dim, Expr):
+        return dim is not UNKNOWN and len(dim.text) <= _LONGEST_EXPRESSION
+    return 0 <= dim <= _LARGEST_SIZE

@@ -17,7 +17,7 @@ from onnxwright._dims import (
     one_implies_one,
 )
 from onnxwright._ir import UNTYPED, Array, Fact, Node, Shape, dtypes
-from onnxwright._ir.fact import MOST_ITEMS
+from onnxwright._ir.fact import MOST_AXES, MOST_ITEMS
 from onnxwright._ir.graph import ABSENT
 from onnxwright._ops.parameters import REDUCTIONS, input_position
 from onnxwright._ops.schemas import Schema
@@ -25,7 +25,6 @@ from onnxwright._ops.schemas import Schema
 if TYPE_CHECKING:
     from onnxwright._ops.inference import Scope
 
-MOST_AXES = 64
 _STRICT_VECTORS = frozenset(
     (*REDUCTIONS, "ConstantOfShape", "Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile")
 )

@@ -77,7 +77,10 @@ class Driver:
             editor.refresh(node)
         op = Builder(editor, node)
         for rule in rules:
-            patch = rule.function(node, op)
+            try:
+                patch = rule.function(node, op)
+            except OverflowError:  # The replacement would need a number beyond int64.
+                patch = None
             if patch is not None and self._commit(Step(rule.name, node.label), node, patch, op):
                 return
             if op.nodes or op.constants or op.allowance:

@@ -7,13 +7,18 @@ import difflib
 import re
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from onnxwright._errors import UsageError
 
 _MOST_BYTES = 1 << 22
+_MOST_KEY_PARTS = 32
+# The parser's time and memory grow with the square of a key's parts.
+_ENDLESS_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}"""
+)
 _KINDS = {
     bool: "true or false",
     int: "an integer",
@@ -48,7 +53,7 @@ class Entry:
 
     def _line(self) -> int | None:
         """The parser keeps no positions, so look for the keys one after the other."""
-        text, position = re.sub(r"(?m)^\s*?#.*", lambda m: "\n" * m[0].count("\n"), self.text), 0
+        text, position = re.sub(r"(?m)^[ \t]*#.*", "", self.text), 0
         for key in self.keys:
             pattern = (
                 rf"""(?m)(?:^|(?<=[\[.{{,]))[ \t]*["']?{re.escape(key)}["']?[ \t]*(?=[=.\]])"""
@@ -64,7 +69,7 @@ class Entry:
         return self.content
 
     def items(self) -> list[Entry]:
-        return [replace(self, content=item) for item in self.typed(list)]
+        return [Entry(item, self.path, self.text, self.keys) for item in self.typed(list)]
 
     def table(self, known: Collection[str] | None = None) -> dict[str, Entry]:
         table = {
@@ -92,10 +97,25 @@ def read_entry(path: Path) -> Entry:
     if len(data) > _MOST_BYTES:
         raise UsageError(f"{path} is too large to be a target, which is a TOML file.")
     text = re.sub("\r+\n?", "\n", _decoded(data, path)).removesuffix("\x1a")
+    if _ENDLESS_KEY.search(text):
+        raise UsageError(f"{path} has a key of more than {_MOST_KEY_PARTS} dotted parts.")
     try:
-        return Entry(tomllib.loads(text), path, text)
+        root = Entry(tomllib.loads(text), path, text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    _require_modest(root)
+    return root
+
+
+def _require_modest(entry: Entry, depth: int = 0) -> None:
+    """The parser accepts numbers and nesting that could not even be shown in a message."""
+    if depth > _MOST_KEY_PARTS:
+        entry.fail("nests too deeply.")
+    if isinstance(entry.content, int) and abs(entry.content) >= 1 << 63:
+        entry.fail("is a number of more than 64 bits.")
+    if isinstance(entry.content, dict | list):
+        for inner in entry.items() if isinstance(entry.content, list) else entry.table().values():
+            _require_modest(inner, depth + 1)
 
 
 def _decoded(data: bytes, path: Path) -> str:

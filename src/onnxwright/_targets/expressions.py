@@ -14,6 +14,7 @@ from typing import Any
 
 from onnxwright._dims import UNKNOWN, Expr, at_least, differ
 from onnxwright._ir import Node, Ratio
+from onnxwright._targets.effort import Effort, bounded_matching
 from onnxwright._targets.subject import (
     PROPERTIES,
     Operands,
@@ -108,6 +109,11 @@ def _extreme(choose: Callable[..., Any], *items: Any) -> Any:
     return _definite(choose(numbers, default=UNKNOWN))
 
 
+def _matched(search: Callable[[str, str], Any], pattern: str, text: str) -> Any:
+    with bounded_matching(pattern):
+        return search(pattern, text)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "any": lambda items: _settle((partial(_definite, each) for each in items), True),
     "all": lambda items: _settle((partial(_definite, each) for each in items), False),
@@ -118,8 +124,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": lambda number: abs(_definite(number)),
     "zip": lambda *lists: tuple(zip(*lists)),
     "enumerate": lambda items: tuple(enumerate(items)),
-    "matches": lambda pattern, text: re.search(pattern, text) is not None,
-    "findall": lambda pattern, text: tuple(re.findall(pattern, text)),
+    "matches": lambda pattern, text: _matched(re.search, pattern, text) is not None,
+    "findall": lambda pattern, text: tuple(_matched(re.findall, pattern, text)),
     "known": lambda number: number is not UNKNOWN and not isinstance(number, Expr | Ratio),
 }
 
@@ -140,7 +146,7 @@ class Expression:
     def __call__(self, node: Node) -> bool | None:
         """None if it is not known. Raises `ValueError` if the expression makes no sense."""
         try:
-            return bool(_definite(_Evaluation(node, {})(self._tree)))
+            return bool(_definite(_Evaluation(node, {}, Effort())(self._tree)))
         except Undecided:
             return None
         except (TypeError, OverflowError, RecursionError, re.error) as error:
@@ -170,10 +176,17 @@ def _validate(tree: ast.expr) -> None:
 
 
 class _Evaluation:
-    def __init__(self, node: Node, bound: dict[str, Any]) -> None:
-        self.node, self.bound = node, bound
+    def __init__(self, node: Node, bound: dict[str, Any], effort: Effort) -> None:
+        self.node, self.bound, self.effort = node, bound, effort
 
     def __call__(self, tree: ast.expr) -> Any:
+        result = self._value(tree)
+        if isinstance(tree, ast.Attribute) or isinstance(result, Operands):
+            self.effort.allow_for(result)
+        self.effort.spend(result)
+        return result
+
+    def _value(self, tree: ast.expr) -> Any:
         match tree:
             case ast.Constant(value=content):
                 return content
@@ -219,11 +232,12 @@ class _Evaluation:
 
     def _each(self, item: ast.expr, loop: ast.comprehension) -> Iterator[Any]:
         for content in self(loop.iter):
+            self.effort.spend(None)
             if isinstance(loop.target, ast.Tuple):
                 names = dict(zip(map(ast.unparse, loop.target.elts), content))
             else:
                 names = {ast.unparse(loop.target): content}
-            inner = _Evaluation(self.node, self.bound | names)
+            inner = _Evaluation(self.node, self.bound | names, self.effort)
             try:
                 if all(_definite(inner(test)) for test in loop.ifs):
                     yield inner(item)

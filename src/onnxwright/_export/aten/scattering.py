@@ -6,10 +6,7 @@ ScatterND over threads.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from onnxwright._export.aten.indexing import by_axis, coordinates, is_mask, leading_count
 from onnxwright._export.aten.positions import (
@@ -37,15 +34,6 @@ _WIDER = {dtypes.BOOL: dtypes.INT32, dtypes.FLOAT16: dtypes.FLOAT, dtypes.BFLOAT
 """For the types that onnxruntime scatters but cannot reduce."""
 
 
-def _neutral(reduction: str, dtype: int) -> float:
-    if reduction in ("add", "mul"):
-        return int(reduction == "mul")
-    if dtype in dtypes.INTEGERS:
-        limits = np.iinfo(dtypes.to_numpy(dtype))
-        return limits.min if reduction == "max" else limits.max
-    return -math.inf if reduction == "max" else math.inf
-
-
 def scattered(
     g: Context,
     x: Value,
@@ -62,7 +50,7 @@ def scattered(
     start, updates = g.tensor(x, dtype), g.tensor(updates, dtype)
     if not include_self:
         start = scattered(
-            g, start, axis, index, filled(g, _neutral(reduction, dtype), index, dtype)
+            g, start, axis, index, filled(g, dtypes.neutral(reduction, dtype), index, dtype)
         )
     total = g.ScatterElements(start, index, updates, axis=axis, reduction=reduction)
     if reduce == "mean":

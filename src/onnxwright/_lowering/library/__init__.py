@@ -15,6 +15,7 @@ from onnxwright._lowering.library import (
     normalizations,
     padding,
     plain_forms,
+    plain_values,
     pooling,
     products,
     reductions,
@@ -27,6 +28,7 @@ LOWERINGS: list[Lowering] = [
     *defaults.LOWERINGS,
     *element_types.LOWERINGS,  # First, since an operator in a wider type beats its parts.
     *plain_forms.LOWERINGS,  # Likewise, an operator on plainer operands.
+    *plain_values.LOWERINGS,
     *activations.LOWERINGS,
     *arithmetic.LOWERINGS,
     *attention.LOWERINGS,

@@ -7,6 +7,7 @@ from functools import reduce
 
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._lowering.goal import Goal, Lowerings
+from onnxwright._lowering.limits import unrolled
 from onnxwright._lowering.spelling import cast, extent, positions, rank_of, summable
 from onnxwright._rewrite import Builder, Patch
 
@@ -51,7 +52,9 @@ def attention(node: Node, op: Builder, goal: Goal) -> Patch:
     ):
         return None
     if shared not in (1, heads):
-        k, v = (op.Gather(x, [h * shared // heads for h in range(heads)], axis=1) for x in (k, v))
+        k, v = (
+            op.Gather(x, [h * shared // heads for h in unrolled(heads)], axis=1) for x in (k, v)
+        )
     scaled = op.Mul(summable(op, q), op.constant(get("scale", size**-0.5), summable(op, q).dtype))
     scores = op.MatMul(scaled, op.Transpose(summable(op, k), perm=[0, 1, 3, 2]))
     zero, never = (op.constant(number, scores.dtype) for number in (0, -math.inf))

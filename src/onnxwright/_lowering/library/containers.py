@@ -8,6 +8,7 @@ from onnxwright._dims import UNKNOWN
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._ir.fact import OptionalFact, SequenceFact
 from onnxwright._lowering.goal import Goal, Lowerings, Unlowerable
+from onnxwright._lowering.limits import unrolled
 from onnxwright._lowering.spelling import cast, rank_of
 from onnxwright._rewrite import Builder, Patch
 from onnxwright._rules.matching import scalar
@@ -22,11 +23,13 @@ def _parts(split: Node, op: Builder) -> list[Value] | None:
     count, sizes = fact.length, split.input(1)
     if sizes is None:
         keeps = split.attributes.get("keepdims", 1)
-        return [op.Gather(x, [index] if keeps else index, axis=axis) for index in range(count)]
+        return [op.Gather(x, [index] if keeps else index, axis=axis) for index in unrolled(count)]
     sizes = cast(op, sizes, dtypes.INT64)
     if rank_of(sizes):
         return op.make("Split", [x, sizes], {"axis": axis}, count).outputs
-    return [op.Slice(x, op.Mul(sizes, [i]), op.Mul(sizes, [i + 1]), [axis]) for i in range(count)]
+    return [
+        op.Slice(x, op.Mul(sizes, [i]), op.Mul(sizes, [i + 1]), [axis]) for i in unrolled(count)
+    ]
 
 
 def _members(sequence: Value, op: Builder) -> list[Value] | None:

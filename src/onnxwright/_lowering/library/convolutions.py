@@ -10,6 +10,7 @@ from onnxwright._ir import Node
 from onnxwright._lowering.goal import Goal, Lowerings, Unlowerable
 from onnxwright._lowering.library.formulas import Term, inputs, number, optional, vector
 from onnxwright._lowering.library.interpolation import sampled
+from onnxwright._lowering.limits import require_small_table
 from onnxwright._rewrite import Builder, Patch
 
 lowering = LOWERINGS = Lowerings()
@@ -31,6 +32,7 @@ def sample_and_convolve(node: Node, op: Builder, goal: Goal) -> Patch:
     rank, taps, groups = len(kernel), math.prod(kernel), node.attributes.get("offset_group", 1)
     pads, real = node.attributes.get("pads", [0] * rank), x.real_dtype
     batch, channels, space = x.size(0), x.size(1), offsets.sizes(2)
+    require_small_table(rank, *kernel)
     offsets, coordinates = offsets.to(real).reshaped(batch * groups, taps, rank, *space), []
     for axis, steps in enumerate(np.indices(kernel)):
         starts = (space[axis].positions() * strides[axis] - pads[axis]).trailed(rank - axis - 1)

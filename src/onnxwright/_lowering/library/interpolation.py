@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 from onnxwright._ir import dtypes
 from onnxwright._lowering.library.formulas import Term, product
+from onnxwright._lowering.limits import require_few_steps
 
 
 def cubic_weight(distance: Term, a: float) -> Term:
@@ -60,6 +62,7 @@ def sampled(
         )
     starts = image.size(0).positions() * product(image.op, sizes)
     starts, parts = starts.trailed(coordinates[0].rank - 1), []
+    require_few_steps(math.prod(map(len, axes)))
     for corner in itertools.product(*axes):
         part = rows.Gather(sum((offset for offset, _ in corner), starts))
         if weights := [weight for _, weight in corner if weight]:

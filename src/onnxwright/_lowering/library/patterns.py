@@ -9,6 +9,7 @@ import numpy as np
 from onnxwright._ir import Node, Value, dtypes
 from onnxwright._ir.graph import ABSENT
 from onnxwright._ir.tensor import Array
+from onnxwright._lowering.limits import MOST_TABLE_ENTRIES
 from onnxwright._ops.parameters import constant_ints
 from onnxwright._rewrite import Builder
 from onnxwright._rules.constants import fold_on_runtime
@@ -65,7 +66,8 @@ class Patterns:
         if node.kind == "Tile" and (repeats := node.inputs[1].fact.items):
             needed = [1 if size == 1 else count for size, count in zip(array.shape, repeats)]
             counts = [count for count in needed if isinstance(count, int)]
-            return np.tile(array, counts) if len(counts) == rank else None
+            modest = array.size * math.prod(counts) <= MOST_TABLE_ENTRIES
+            return np.tile(array, counts) if len(counts) == rank and modest else None
         if node.kind in _VIEWS:
             return _viewed(array, node.inputs[0], value)
         return _selected(array, node, value)
@@ -82,7 +84,7 @@ def _viewed(array: Array, source: Value, result: Value) -> Array | None:
     """In row-major order, the elements repeat with the period of the axes from the first uneven."""
     first = next((axis for axis, size in enumerate(array.shape) if size > 1), array.ndim)
     tail = [size for size in (source.shape or ())[first:] if isinstance(size, int)]
-    if len(tail) != array.ndim - first:
+    if len(tail) != array.ndim - first or math.prod(tail) > MOST_TABLE_ENTRIES:
         return None
     period = np.broadcast_to(array.reshape(array.shape[first:]), tail).ravel()
     shape, sizes = list(result.shape or ()), list[int]()
@@ -90,6 +92,8 @@ def _viewed(array: Array, source: Value, result: Value) -> Array | None:
         if not shape or not isinstance(size := shape.pop(), int):
             return None
         sizes.insert(0, size)
+    if math.prod(sizes) > MOST_TABLE_ENTRIES:
+        return None
     return np.resize(period, [1] * len(shape) + sizes)
 
 

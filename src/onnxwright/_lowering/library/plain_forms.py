@@ -1,6 +1,6 @@
 """The same operator on operands of a plainer form, for runtimes that mishandle the general one.
 
-OpenCV holds every tensor as a float matrix, so vectors, constant masks and integers need care.
+OpenCV holds every tensor as a matrix, so scalars and vectors need care.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxwright._ir import Node, Shape, Value, dtypes
 from onnxwright._lowering.goal import Goal, Lowerings
+from onnxwright._lowering.limits import require_small_table
 from onnxwright._ops.parameters import REDUCTIONS, constant_ints
 from onnxwright._rewrite import ANY, Builder, Patch
 from onnxwright._rules.constants import fold_constants
@@ -26,12 +27,6 @@ _BROADCASTING = (
 ).split()
 _NUMBERS = dtypes.FLOATS | dtypes.INTEGERS
 _MOST_PADDED_PARTS = 16
-
-
-def _helps(goal: Goal, node: Node, new: Value) -> bool:
-    """Whether the node behind `new` is rid of one of the objections to `node`."""
-    assert new.producer
-    return bool(set(goal.objections(node)) - set(goal.objections(new.producer)))
 
 
 def _widened(op: Builder, x: Value, axes: Sequence[int]) -> Value:
@@ -79,7 +74,7 @@ def broadcast_vectors_as_rows(node: Node, op: Builder, goal: Goal) -> Patch:
         return None
     ones = range(max(node.output.rank - 1, 1))
     result = op.like(node, *(_widened(op, x, ones) if x.rank == 1 else x for x in node.inputs))
-    if not _helps(goal, node, result):
+    if not goal.prefers(result, node):
         return None
     return op.Reshape(result, [-1]) if node.output.rank == 1 else result
 
@@ -90,6 +85,7 @@ def expand_by_multiplication(node: Node, op: Builder, goal: Goal) -> Patch:
     if shape.constant is None or not goal.objections(node) or x.dtype == dtypes.STRING:
         return None
     dtype = dtypes.FLOAT if x.dtype == dtypes.BOOL else x.dtype
+    require_small_table(*shape.constant.array().ravel().tolist())
     ones = op.constant(np.ones(shape.constant.array()), dtype)
     if x.dtype == dtypes.BOOL:
         return op.Cast(op.Mul(op.Cast(x, to=dtype), ones), to=x.dtype)
@@ -116,7 +112,7 @@ def count_axis_from_front(node: Node, op: Builder, goal: Goal) -> Patch:
     else:
         last = node.op in ("LayerNormalization", "LogSoftmax", "Softmax", "TopK")
         results = op.all_like(node, axis=node.attributes.get("axis", -last) % x.rank)
-    return results if _helps(goal, node, results[0]) else None
+    return results if goal.prefers(results[0], node) else None
 
 
 @lowering("ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
@@ -126,7 +122,7 @@ def reduce_axis_by_axis(node: Node, op: Builder, goal: Goal) -> Patch:
         return None
     for axis in sorted({axis % x.rank for axis in axes}, reverse=True):
         x = op.like(node, x, [axis])
-    return x if _helps(goal, node, x) else None
+    return x if goal.prefers(x, node) else None
 
 
 @lowering("Concat", "GatherElements", "ScatterElements", "ScatterND", "Tile")
@@ -147,7 +143,7 @@ def work_on_columns(node: Node, op: Builder, goal: Goal) -> Patch:
     else:
         axis = node.attributes.get("axis", 0) % rank
         result = op.like(node, *map(column, node.inputs), axis=axis)
-    return op.Squeeze(result, axes=[rank]) if _helps(goal, node, result) else None
+    return op.Squeeze(result, axes=[rank]) if goal.prefers(result, node) else None
 
 
 @lowering("Concat")
@@ -172,7 +168,7 @@ def state_default_mapping(node: Node, op: Builder, goal: Goal) -> Patch:
     if "coordinate_transformation_mode" in node.attributes:
         return None
     result = op.like(node, coordinate_transformation_mode="half_pixel")
-    return result if _helps(goal, node, result) else None
+    return result if goal.prefers(result, node) else None
 
 
 @lowering("Gather")
@@ -184,7 +180,7 @@ def gather_from_matrices(node: Node, op: Builder, goal: Goal) -> Patch:
     data = _widened(op, x, [1] if x.rank == 1 else [])
     result = op.Gather(data, _widened(op, indices, range(lacking)), axis=axis)
     added = [*range(axis, axis + lacking), *([indices.rank + lacking] if x.rank == 1 else [])]
-    return op.Squeeze(result, axes=added) if added and _helps(goal, node, result) else None
+    return op.Squeeze(result, axes=added) if added and goal.prefers(result, node) else None
 
 
 @lowering("MatMul")
@@ -198,10 +194,11 @@ def multiply_whole_matrices(node: Node, op: Builder, goal: Goal) -> Patch:
     right = _widened(op, b, [1] if b.rank == 1 else [])
     sizes = [size for size in batch if isinstance(size, int)]
     if b.constant and b.rank > 2 and len(sizes) == len(batch):
+        require_small_table(*sizes, *b.constant.shape[-2:])
         right = op.constant(np.broadcast_to(b.constant.array(), (*sizes, *b.constant.shape[-2:])))
     result = op.like(node, left, right)
     added = [len(batch) + side for side, x in enumerate(node.inputs) if x.rank == 1]
-    if not _helps(goal, node, result):
+    if not goal.prefers(result, node):
         return None
     return op.Squeeze(result, axes=added) if added else result
 
@@ -216,7 +213,9 @@ def reverse_by_gather(node: Node, op: Builder, goal: Goal) -> Patch:
         if x.shape is None or not isinstance(size := x.shape[axis], int):
             return None
         # Unlike Python, ONNX moves a start that lies before the axis to its first element.
-        x = op.Gather(x, np.arange(size, dtype=np.int64)[max(start, -size) : end : step], axis=axis)
+        kept = range(size)[max(start, -size) : end : step]
+        require_small_table(len(kept))
+        x = op.Gather(x, np.fromiter(kept, np.int64, len(kept)), axis=axis)
     forward: dict[int, Bounds] = {axis: cut for axis, cut in cuts.items() if cut.step > 0}
     return sliced(op, x, forward) if forward else x
 
@@ -233,97 +232,6 @@ def gather_borders(node: Node, op: Builder, goal: Goal) -> Patch:
         if any(ends):
             if not isinstance(size, int) or size == 0:
                 return None
+            require_small_table(size + sum(ends))
             x = op.Gather(x, np.pad(np.arange(size, dtype=np.int64), ends, mode), axis=axis)
     return x
-
-
-@lowering("And", "Or", "Xor")
-def logic_by_counting(node: Node, op: Builder, goal: Goal) -> Patch:
-    count = op.Add(*(op.Cast(x, to=dtypes.FLOAT) for x in node.inputs))
-    if node.op == "Xor":
-        return op.Equal(count, np.float32(1))
-    return op.Greater(count, np.float32(1.5 if node.op == "And" else 0.5))
-
-
-@lowering("Where")
-def compute_constant_condition(node: Node, op: Builder, goal: Goal) -> Patch:
-    """`x == x` is 0 or 1 whatever x holds, and keeps the comparison from being folded again."""
-    mask, *choices = node.inputs
-    x = next((each for each in choices if each.constant is None), None)
-    if x is None or not goal.objections(node):
-        return None
-    if node.output.dtype == dtypes.BOOL:
-        return op.Or(op.And(mask, choices[0]), op.And(op.Not(mask), choices[1]))
-    if mask.constant is None:
-        return None
-    anchor = op.Cast(op.Equal(x, x), to=dtypes.FLOAT)
-    threshold = np.where(mask.constant.array(), np.float32(-1), np.float32(2))
-    result = op.like(node, op.Greater(anchor, threshold), *choices)
-    return result if _helps(goal, node, result) else None
-
-
-@lowering("Cast")
-def convert_before_cast(node: Node, op: Builder, goal: Goal) -> Patch:
-    """After this the Cast changes the type alone, so a runtime may skip it."""
-    x, to = node.inputs[0], node.output.dtype
-    if not any(objection.silent for objection in goal.objections(node)):
-        return None
-    if to == dtypes.BOOL:
-        return op.Not(op.Equal(x, op.constant(np.zeros(()), x.dtype)))
-    if x.dtype not in dtypes.FLOATS or to not in dtypes.INTEGERS:
-        return None
-    return op.like(node, op.Floor(op.Mul(op.Sign(x), op.Floor(op.Abs(x)))))
-
-
-@lowering("Div", "Pow")
-def truncate_float_result(node: Node, op: Builder, goal: Goal) -> Patch:
-    """For a target that computes integers as floats anyway, but keeps the fraction."""
-    dtype = node.output.dtype
-    if dtype not in dtypes.INTEGERS or not any(each.silent for each in goal.objections(node)):
-        return None
-    result = op.like(node, *(op.Cast(x, to=dtypes.DOUBLE) for x in node.inputs))
-    return op.Cast(result, to=dtype) if _helps(goal, node, result) else None
-
-
-@lowering("ReduceMax", "ReduceMin")
-def extreme_of_nothing(node: Node, op: Builder, goal: Goal) -> Patch:
-    x, shape = node.inputs[0], node.output.fact.static_shape
-    if 0 not in (x.shape or ()) or shape is None or x.dtype not in dtypes.FLOATS:
-        return None
-    return op.constant(np.full(shape, np.inf if node.op == "ReduceMin" else -np.inf), x.dtype)
-
-
-@lowering("NonMaxSuppression")
-def raise_overlap_threshold(node: Node, op: Builder, goal: Goal) -> Patch:
-    """`overlap > t` is `overlap >= the next float`. The name tells a target that this was done."""
-    given = node.input(3)
-    threshold = 0.0 if given is None else scalar(given)
-    if threshold is None or not goal.objections(node):
-        return None
-    above = max(np.nextafter(np.float32(threshold), np.float32(1)), np.finfo(np.float32).tiny)
-    inclusive = op.constant(np.array([above], np.float32), name="inclusive_iou_threshold")
-    result = op.like(node, *node.inputs[:2], node.input(2), inclusive, node.input(4))
-    return result if _helps(goal, node, result) else None
-
-
-@lowering("DynamicQuantizeLinear")
-def quantize_by_arithmetic(node: Node, op: Builder, goal: Goal) -> Patch:
-    x, zero, top = node.inputs[0], np.float32(0), np.float32(255)
-    low = op.Min(op.ReduceMin(x, keepdims=0), zero)
-    span = op.Sub(op.Max(op.ReduceMax(x, keepdims=0), zero), low)
-    scale = op.Where(op.Equal(span, zero), np.float32(1), op.Div(span, top))
-    offset = op.Round(op.Clip(_steps(op, op.Neg(low), scale), zero, top))
-    y = op.Clip(op.Add(op.Round(_steps(op, x, scale)), offset), zero, top)
-    return [op.Cast(y, to=dtypes.UINT8), scale, op.Cast(offset, to=dtypes.UINT8)]
-
-
-def _steps(op: Builder, x: Value, scale: Value) -> Value:
-    """`x / scale`, which keeps its side of a tie where the runtime multiplies by a reciprocal.
-
-    Each half of the scale's digits gives an exact product, and so the remainder is exact.
-    """
-    spread = op.Mul(scale, np.float32(4097))
-    high = op.Sub(spread, op.Sub(spread, scale))
-    whole = op.Round(op.Div(x, scale))
-    rest = op.Sub(op.Sub(x, op.Mul(whole, high)), op.Mul(whole, op.Sub(scale, high)))
-    return op.Add(whole, op.Div(rest, scale))

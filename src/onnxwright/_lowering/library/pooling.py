@@ -7,6 +7,7 @@ from typing import NamedTuple
 from onnxwright._ir import Node
 from onnxwright._lowering.goal import Goal, Lowerings, Unlowerable
 from onnxwright._lowering.library.formulas import Term, inputs, optional, product, vector
+from onnxwright._lowering.limits import unrolled
 from onnxwright._rewrite import Builder, Patch
 
 lowering = LOWERINGS = Lowerings()
@@ -95,7 +96,7 @@ def _taps(node: Node, window: _Window, size: Term) -> tuple[Term, Term]:
     else:
         after = window.after_for_ceil if node.attributes.get("ceil_mode") else window.after
         count = (size + (window.before + after - window.extent)) / window.stride + 1
-    offsets = size.alike([[step * window.dilation] for step in range(window.size)])
+    offsets = size.alike([[step * window.dilation] for step in unrolled(window.size)])
     return count.positions() * window.stride - before + offsets, end
 
 

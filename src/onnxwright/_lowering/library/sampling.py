@@ -8,6 +8,7 @@ from onnxwright._ir import Node, dtypes
 from onnxwright._lowering.goal import Goal, Lowerings
 from onnxwright._lowering.library.formulas import Term, inputs
 from onnxwright._lowering.library.interpolation import pixel_rows, sampled
+from onnxwright._lowering.limits import unrolled
 from onnxwright._rewrite import Builder, Patch
 
 lowering = LOWERINGS = Lowerings()
@@ -82,7 +83,7 @@ def _region_taps(
     extent = end - start if _has_half_pixels(node) else (end - start).at_least(1)
     step = (extent / bins).trailed(2)
     if ratio := node.attributes.get("sampling_ratio", 0):
-        count, samples = step.alike([[[ratio]]]), step.alike(list(range(ratio)))
+        count, samples = step.alike([[[ratio]]]), step.alike(list(unrolled(ratio)))
     else:
         count = step.Ceil().at_least(0)
         most = count.Concat(count.alike([[[1]]]), axis=0).reduced("Max", 0, 1, 2)
@@ -90,7 +91,7 @@ def _region_taps(
     # A region with fewer samples repeats its last, which a maximum does not notice.
     used = count > 0 if _takes_maximum(node) else samples < count
     within = (samples.at_most(count - 1) + 0.5) * step / count.at_least(1)
-    place = start.trailed(2) + step.alike(list(range(bins))).trailed(1) * step + within
+    place = start.trailed(2) + step.alike(list(unrolled(bins))).trailed(1) * step + within
     size = size.to(place.dtype)
     used = used.And((place < -1).Or(place > size).Not())
     place = place.at_least(0).at_most(size - 1)

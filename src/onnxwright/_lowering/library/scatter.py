@@ -11,6 +11,7 @@ from onnxwright._ir.tensor import Array
 from onnxwright._lowering.goal import Goal, Lowerings, Unlowerable
 from onnxwright._lowering.library.formulas import Term, inputs, optional, product
 from onnxwright._lowering.library.patterns import Patterns
+from onnxwright._lowering.limits import MOST_TABLE_ENTRIES
 from onnxwright._rewrite import Builder, Patch
 
 lowering = LOWERINGS = Lowerings()
@@ -27,7 +28,10 @@ _OPERATORS = {
 
 
 def _reduction(node: Node) -> str:
-    return str(node.attributes.get("reduction", "none"))
+    reduction = str(node.attributes.get("reduction", "none"))
+    if reduction != "none" and reduction not in _OPERATORS:
+        raise Unlowerable(f"Its reduction {reduction!r} has no defined meaning.")
+    return reduction
 
 
 @lowering("ScatterElements")
@@ -72,7 +76,7 @@ def _by_pattern(node: Node, data: Term, pattern: Array, updates: Term, axis: int
     ]
     merged = [a for a in range(data.rank) if a not in alike]
     sizes, counts = ([each.size(a).known or 0 for a in merged] for each in (data, updates))
-    if not all(sizes + counts):
+    if not all(sizes + counts) or max(math.prod(sizes), math.prod(counts)) > MOST_TABLE_ENTRIES:
         return None
     pattern = np.broadcast_to(pattern.squeeze(tuple(alike)), counts)
     coordinates = list(np.indices(counts))
@@ -111,7 +115,8 @@ def gather_slice_updates(node: Node, op: Builder, goal: Goal) -> Patch:
     rows, updates = data.reshaped(product(op, sizes), *rest), updates.reshaped(count, *rest)
     pattern, shape = Patterns(op).of(indices.value), indices.value.fact.static_shape
     fixed = [size.known or 0 for size in sizes]
-    if pattern is not None and shape and all(fixed):
+    modest = shape and all(shape) and max(math.prod(fixed), math.prod(shape)) <= MOST_TABLE_ENTRIES
+    if pattern is not None and shape and all(fixed) and modest:
         targets = _flat_targets(list(np.broadcast_to(pattern, shape).reshape(-1, depth).T), fixed)
         result = _by_table(_reduction(node), rows, targets, math.prod(fixed), updates, 0)
     else:
@@ -126,12 +131,7 @@ def gather_slice_updates(node: Node, op: Builder, goal: Goal) -> Patch:
 def _neutral(reduction: str, dtype: int) -> float:
     if dtype in (dtypes.BOOL, dtypes.STRING):
         raise Unlowerable(f"Only numbers can be gathered and reduced by {reduction}.")
-    if reduction in ("add", "mul"):
-        return int(reduction == "mul")
-    if dtype in dtypes.INTEGERS:
-        limits = np.iinfo(dtypes.to_numpy(dtype))
-        return limits.min if reduction == "max" else limits.max
-    return -math.inf if reduction == "max" else math.inf
+    return dtypes.neutral(reduction, dtype)
 
 
 def _combined(reduction: str, data: Term, collected: Term) -> Term:

@@ -98,7 +98,7 @@ class _Iteration:
         self.site, inference = site, site.scope.inference
         self._outer_names = set(inference.origins)
         self.carried = [map_sizes(fact, lambda dim: dim) for fact in carried]
-        if _loop_depth(site.node) > _MOST_NESTED_FIXED_POINTS:
+        if sum(map(_loop_depth, (site.node, *site.scope.calls))) > _MOST_NESTED_FIXED_POINTS:
             self.carried = [common(fact, Fact(fact.dtype)) for fact in self.carried]
         site.reason = "it changes from one iteration to the next"
         while True:
@@ -169,7 +169,7 @@ class _Iteration:
 
 def _loop_depth(node: Node) -> int:
     owner = node.graph.owner
-    return (node.op != "If") + (_loop_depth(owner) if owner else 0)
+    return (bool(node.subgraphs) and node.op != "If") + (_loop_depth(owner) if owner else 0)
 
 
 def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
@@ -180,8 +180,9 @@ def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
 
 def never_stops(body: Graph) -> bool:
     """Whether a Loop's body always asks for another iteration."""
-    going = body.outputs[0]
-    while identity := going.produced_by("Identity"):
+    going, seen = body.outputs[0], set[Value]()  # A broken graph may have a cycle.
+    while going not in seen and (identity := going.produced_by("Identity")) and identity.inputs:
+        seen.add(going)
         going = identity.inputs[0]
     return going is body.inputs[1] or going.fact.items == (1,)
 

@@ -1,0 +1,31 @@
+"""Where in the user's code a node comes from, as PyTorch's exporters record it."""
+
+from __future__ import annotations
+
+import re
+
+from onnx import NodeProto
+
+
+def prose(text: str | bytes) -> str:
+    """Protobuf hands out bytes for a doc string or a metadata value that is not UTF-8."""
+    return text.decode(errors="replace") if isinstance(text, bytes) else text
+
+
+def innermost_line(trace: str) -> tuple[str, str] | None:
+    """The file and line of a stack trace's innermost frame, outside PyTorch if there is one."""
+    # Python lists the innermost frame last, and TorchScript first.
+    frames = re.findall(r'File "([^"\n]+)", line (\d+)', trace)[::-1]
+    frames += re.findall(r"(?m)^(\S[^\n(]*\.py)\((\d+)\)", trace)
+    own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])] or frames
+    return own[0] if own else None
+
+
+def source_of(node: NodeProto) -> str | None:
+    """The module and the line."""
+    notes = {entry.key: prose(entry.value) for entry in node.metadata_props}
+    line = innermost_line(notes.get("pkg.torch.onnx.stack_trace") or prose(node.doc_string))
+    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))
+    module = scopes[-2] if len(scopes) > 1 else notes.get("namespace")
+    parts = module and f"module {module}", ":".join(line or ()), notes.get("source")
+    return ", ".join(filter(None, parts)) or None
