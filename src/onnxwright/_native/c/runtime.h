@@ -43,6 +43,16 @@ void ow_output(ow_run *run, int index, const void *data, const int64_t *shape,
 /* `worker` is below run->threads, and no two tasks run under the same one at a time. */
 typedef void ow_task(const void *context, int64_t begin, int64_t end, int worker);
 
+/* Work that a kernel does on each range of its result's elements, once that is written. */
+typedef struct {
+    ow_task *task;
+    const void *context;
+} ow_finish;
+
+static inline void ow_finish_range(ow_finish finish, int64_t begin, int64_t end) {
+    if (finish.task) finish.task(finish.context, begin, end, 0);
+}
+
 /* Cover [0, count) with calls of `task`, which start at multiples of `grain`. `cost` is the whole
  * work in CPU cycles, roughly: little work stays on the calling thread, in one call. */
 void ow_parallel(ow_run *run, ow_task *task, const void *context, int64_t count, int64_t grain,
@@ -54,6 +64,7 @@ void ow_copy(ow_run *run, int64_t element_bytes, int rank, const int64_t *shape,
 
 static inline int64_t ow_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ow_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t ow_broadcast(int64_t a, int64_t b) { return a == 1 ? b : a; }
 
 /* Sizes divide as in Python. A divisor of 0 comes with an empty tensor, and gives 0. */
 static inline int64_t ow_floor_divide(int64_t a, int64_t b) {

@@ -1,0 +1,158 @@
+#include "kernels/multiply.h"
+
+#include "kernels/vector.h"
+
+/* The depth that is summed in registers. So much of a panel stays cached while the rows pass. */
+#ifndef OW_DEPTH
+#define OW_DEPTH 384
+#endif
+
+#define MOST_ROWS 8
+
+/* Part of one panel's depth, for all rows. */
+typedef struct {
+    const ow_block *block;
+    const float *a, *weights, *bias;
+    float *c;
+    const int64_t *taps;
+    int64_t tap_count, run;
+    int last_lanes, continues;
+} strip;
+
+/* `ahead` is memory to fetch meanwhile, a line for each step. */
+OW_INLINE void tile(const int ROWS, const int VECTORS, const strip *s, int64_t row,
+                    const char *ahead) {
+    /* With few sums, two chains of additions hide their latency. */
+    const int CHAINS = ROWS * VECTORS <= 4 ? 2 : 1;
+    ow_vector sums[MOST_ROWS][OW_PANEL_VECTORS], spare[4];
+    const float *a[MOST_ROWS], *w = s->weights;
+    const int64_t *c_rows = s->block->c_rows + row;
+    OW_UNROLLED for (int r = 0; r < ROWS; r++) a[r] = s->a + s->block->a_rows[row + r];
+    OW_UNROLLED for (int v = 0; v < VECTORS; v++) {
+        int lanes = v == VECTORS - 1 ? s->last_lanes : OW_LANES;
+        ow_vector bias = s->bias ? ow_load_first(s->bias + v * OW_LANES, lanes) : ow_splat(0);
+        OW_UNROLLED for (int r = 0; r < ROWS; r++) {
+            sums[r][v] = bias;
+            __builtin_prefetch(s->c + c_rows[r] + v * OW_LANES, 1, 3);
+        }
+    }
+    OW_UNROLLED for (int i = 0; i < 4; i++) spare[i] = ow_splat(0);
+    for (int64_t tap = 0; tap < s->tap_count; tap++) {
+        int64_t k = s->taps[tap], stop = k + s->run;
+        for (; CHAINS == 2 && k + 1 < stop; k += 2, w += 2 * VECTORS * OW_LANES) {
+            OW_UNROLLED for (int i = 0; i < ROWS * VECTORS; i++) {
+                int r = i / VECTORS, v = i % VECTORS;
+                sums[r][v] = ow_vfma(ow_splat(a[r][k]), ow_load(w + v * OW_LANES), sums[r][v]);
+                ow_vector next = ow_load(w + (VECTORS + v) * OW_LANES);
+                spare[i % 4] = ow_vfma(ow_splat(a[r][k + 1]), next, spare[i % 4]);
+            }
+        }
+        _Pragma("GCC unroll 1") for (; k < stop; k++, w += VECTORS * OW_LANES) {
+            ow_vector column[OW_PANEL_VECTORS];
+            OW_UNROLLED for (int v = 0; v < VECTORS; v++) column[v] = ow_load(w + v * OW_LANES);
+            if (VECTORS == OW_PANEL_VECTORS) __builtin_prefetch(ahead, 0, 2), ahead += 64;
+            OW_UNROLLED for (int r = 0; r < ROWS; r++) {
+                ow_vector x = ow_splat(a[r][k]);
+                OW_UNROLLED for (int v = 0; v < VECTORS; v++) {
+                    sums[r][v] = ow_vfma(x, column[v], sums[r][v]);
+                }
+            }
+        }
+    }
+    float *const c = s->c;
+    const int last_lanes = s->last_lanes, continues = s->continues;
+    OW_UNROLLED for (int r = 0; r < ROWS; r++) {
+        float *line = c + c_rows[r];
+        OW_UNROLLED for (int v = 0; v < VECTORS; v++) {
+            int lanes = v == VECTORS - 1 ? last_lanes : OW_LANES;
+            ow_vector sum = CHAINS == 2 ? sums[r][v] + spare[(r * VECTORS + v) % 4] : sums[r][v];
+            if (continues) sum += ow_load_first(line + v * OW_LANES, lanes);
+            ow_store_first(line + v * OW_LANES, sum, lanes);
+        }
+    }
+}
+
+OW_INLINE void tiles(const int VECTORS, const strip *s) {
+    const int TALL = 2 * VECTORS <= OW_PANEL_VECTORS;
+    /* The first tiles fetch the weights of the next strip, which follow these. */
+    int64_t steps = s->tap_count * s->run, bytes = steps * VECTORS * OW_LANES * 4, fetched = 0;
+    for (int64_t row = 0, rows = s->block->rows; row < rows; fetched += 64 * steps) {
+        const char *ahead = (const char *)s->weights + (fetched < bytes ? bytes + fetched : 0);
+        int64_t left = rows - row;
+        /* A tile of one or two rows is slow, so the last two share what is left. */
+        int count = (int)(left <= 6 ? left : left < 10 ? (left + 1) / 2 : 6);
+        if (TALL && (left == MOST_ROWS || left >= MOST_ROWS + 4)) {
+            tile(MOST_ROWS, VECTORS, s, row, ahead), count = MOST_ROWS;
+        }
+        else if (count == 6) tile(6, VECTORS, s, row, ahead);
+        else if (count == 5) tile(5, VECTORS, s, row, ahead);
+        else if (count == 4) tile(4, VECTORS, s, row, ahead);
+        else if (count == 3) tile(3, VECTORS, s, row, ahead);
+        else if (count == 2) tile(2, VECTORS, s, row, ahead);
+        else tile(1, VECTORS, s, row, ahead);
+        row += count;
+    }
+}
+
+static void tiles_1(const strip *s) { tiles(1, s); }
+static void tiles_2(const strip *s) { tiles(2, s); }
+#if OW_PANEL_VECTORS == 4
+static void tiles_3(const strip *s) { tiles(3, s); }
+static void tiles_4(const strip *s) { tiles(4, s); }
+static void (*const tiles_of[])(const strip *) = {tiles_1, tiles_2, tiles_3, tiles_4};
+#else
+static void (*const tiles_of[])(const strip *) = {tiles_1, tiles_2};
+#endif
+
+static int64_t even_part(int64_t whole, int64_t most) {
+    return whole <= most ? ow_max(whole, 1) : ow_ceil_divide(whole, ow_ceil_divide(whole, most));
+}
+
+void ow_multiply(const ow_block *block) {
+    int64_t run_part = even_part(block->run, OW_DEPTH);
+    int64_t tap_part = run_part < block->run ? 1 : even_part(block->tap_count, OW_DEPTH / run_part);
+    strip s = {.block = block, .weights = block->weights};
+    for (int64_t column = 0; column < block->columns; column += OW_PANEL) {
+        int width = (int)ow_min(OW_PANEL, block->columns - column);
+        int vectors = (width + OW_LANES - 1) / OW_LANES;
+        s.c = block->c + column, s.bias = block->bias ? block->bias + column : NULL;
+        s.last_lanes = width - (vectors - 1) * OW_LANES, s.continues = 0;
+        /* A depth of 0 still writes the bias. */
+        for (int64_t tap = 0; tap < ow_max(block->tap_count, 1); tap += tap_part) {
+            for (int64_t k = 0; k < ow_max(block->run, 1); k += run_part) {
+                s.a = block->a + k, s.run = ow_min(run_part, block->run - k);
+                s.taps = block->taps + tap, s.tap_count = ow_min(tap_part, block->tap_count - tap);
+                tiles_of[vectors - 1](&s);
+                s.weights += s.tap_count * s.run * vectors * OW_LANES;
+                s.bias = NULL, s.continues = 1;
+            }
+        }
+    }
+}
+
+void ow_pack_panels(float *packed, const float *matrix, int64_t depth, int64_t columns,
+                    int64_t row_stride, int64_t column_stride) {
+    for (int64_t column = 0; column < columns; column += OW_LANES) {
+        int64_t first = column / OW_PANEL * OW_PANEL;
+        int64_t width = ow_packed_width(ow_min(OW_PANEL, columns - first));
+        int lanes = (int)ow_min(OW_LANES, columns - column);
+        float *to = packed + first * depth + column - first;
+        const float *from = matrix + column * column_stride;
+        if (column_stride == 1) {
+            for (int64_t k = 0; k < depth; k++) {
+                ow_store(to + k * width, ow_load_first(from + k * row_stride, lanes));
+            }
+        } else if (row_stride == 1) {
+            for (int64_t k = 0; k < depth; k += OW_LANES) {
+                int deep = (int)ow_min(OW_LANES, depth - k);
+                ow_transpose_tile(to + k * width, width, OW_LANES, from + k, column_stride, lanes, deep);
+            }
+        } else {
+            for (int64_t k = 0; k < depth; k++) {
+                for (int i = 0; i < OW_LANES; i++) {
+                    to[k * width + i] = i < lanes ? from[k * row_stride + i * column_stride] : 0;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+/* Vectors of OW_LANES floats, for AVX-512, for AVX2, and for any other processor. */
+#ifndef OW_VECTOR_H
+#define OW_VECTOR_H
+
+#include <string.h>
+
+#include "kernels/scalar.h"
+
+#if OW_LANES > 4
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define OW_UNROLLED _Pragma("GCC unroll 36")
+
+typedef float ow_vector __attribute__((vector_size(4 * OW_LANES)));
+typedef int32_t ow_mask __attribute__((vector_size(4 * OW_LANES)));
+typedef uint32_t ow_words __attribute__((vector_size(4 * OW_LANES)));
+typedef float ow_unaligned __attribute__((vector_size(4 * OW_LANES), aligned(4), may_alias));
+
+#if OW_LANES == 16
+#define OW_EACH_LANE 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define OW_ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define OW_ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#elif OW_LANES == 8
+#define OW_EACH_LANE 0, 1, 2, 3, 4, 5, 6, 7
+#define OW_ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define OW_ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define OW_EACH_LANE 0, 1, 2, 3
+#define OW_ZIP_LOW 0, 4, 1, 5
+#define OW_ZIP_HIGH 2, 6, 3, 7
+#endif
+
+#ifdef __clang__
+#define OW_SHUFFLE(a, b, lanes) __builtin_shufflevector(a, b, lanes)
+#else
+#define OW_SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (ow_mask){lanes})
+#endif
+
+OW_INLINE ow_vector ow_splat(float x) { return x - (ow_vector){0}; }
+OW_INLINE ow_vector ow_load(const float *at) { return *(const ow_unaligned *)at; }
+OW_INLINE void ow_store(float *at, ow_vector v) { *(ow_unaligned *)at = v; }
+OW_INLINE ow_mask ow_first_lanes(int count) { return (ow_mask){OW_EACH_LANE} < count; }
+
+OW_INLINE ow_vector ow_select(ow_mask chosen, ow_vector a, ow_vector b) {
+    return (ow_vector)((chosen & (ow_mask)a) | (~chosen & (ow_mask)b));
+}
+
+/* Touches only the first `count` floats, from 0 to OW_LANES. The other lanes are 0. */
+OW_INLINE ow_vector ow_load_first(const float *at, int count) {
+    if (__builtin_constant_p(count) && count == OW_LANES) return ow_load(at);
+#if OW_LANES == 16
+    return _mm512_maskz_loadu_ps((1u << count) - 1, at);
+#elif OW_LANES == 8
+    return count == OW_LANES ? ow_load(at) : _mm256_maskload_ps(at, (__m256i)ow_first_lanes(count));
+#else
+    if (count == OW_LANES) return ow_load(at);
+    return (ow_vector){count > 0 ? at[0] : 0, count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, 0};
+#endif
+}
+
+OW_INLINE void ow_store_first(float *at, ow_vector v, int count) {
+#if OW_LANES == 16
+    _mm512_mask_storeu_ps(at, (1u << count) - 1, v);
+#else
+    if (count == OW_LANES) return ow_store(at, v);
+    /* AVX2's masked store is slower than this on AMD's processors. */
+    const float *lanes = (const float *)&v;
+    int done = 0;
+    OW_UNROLLED for (int part = OW_LANES / 2; part; part /= 2) {
+        if (count & part) memcpy(at + done, lanes + done, 4 * part), done += part;
+    }
+#endif
+}
+
+OW_INLINE ow_vector ow_vfma(ow_vector a, ow_vector b, ow_vector c) {
+#if OW_LANES == 16
+    return _mm512_fmadd_ps(a, b, c);
+#elif OW_LANES == 8
+    return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+/* `b`, unless `a` is greater. */
+OW_INLINE ow_vector ow_vmax(ow_vector a, ow_vector b) {
+#if OW_LANES == 16
+    return _mm512_max_ps(a, b);
+#elif OW_LANES == 8
+    return _mm256_max_ps(a, b);
+#else
+    return ow_select(a > b, a, b);
+#endif
+}
+
+OW_INLINE float ow_lane_sum(ow_vector v) {
+    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
+        v = OW_SHUFFLE(v, v, OW_ZIP_LOW) + OW_SHUFFLE(v, v, OW_ZIP_HIGH);
+    }
+    return v[0];
+}
+
+OW_INLINE float ow_lane_max(ow_vector v) {
+    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
+        v = ow_vmax(OW_SHUFFLE(v, v, OW_ZIP_LOW), OW_SHUFFLE(v, v, OW_ZIP_HIGH));
+    }
+    return v[0];
+}
+
+/* As ow_decay. */
+OW_INLINE ow_vector ow_vdecay(ow_vector x) {
+    ow_vector kept = ow_vmax(ow_splat(OW_EXP_FLOOR), x);
+    ow_vector shifted = ow_vfma(kept, ow_splat((float)M_LOG2E), ow_splat(OW_ROUNDER));
+    ow_vector n = shifted - OW_ROUNDER, scale = (ow_vector)(((ow_words)shifted + 127) << 23);
+    scale = ow_select(x < OW_EXP_FLOOR, ow_splat(0), scale);
+    return OW_EXP_MANTISSA(ow_vector, ow_vfma, ow_splat, kept, n) * scale;
+}
+
+/* target[j][i] = source[i][j] for up to OW_LANES `rows` i and `columns` j. Each row of the target
+ * gets `width` floats, of which those beyond `rows` are 0. */
+OW_INLINE void ow_transpose_tile(float *target, int64_t target_stride, int width,
+                                 const float *source, int64_t source_stride, int rows, int columns) {
+    ow_vector v[OW_LANES], zipped[OW_LANES];
+    OW_UNROLLED for (int i = 0; i < OW_LANES; i++) {
+        v[i] = i < rows ? ow_load_first(source + i * source_stride, columns) : ow_splat(0);
+    }
+    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
+        OW_UNROLLED for (int i = 0; i < OW_LANES / 2; i++) {
+            zipped[2 * i] = OW_SHUFFLE(v[i], v[i + OW_LANES / 2], OW_ZIP_LOW);
+            zipped[2 * i + 1] = OW_SHUFFLE(v[i], v[i + OW_LANES / 2], OW_ZIP_HIGH);
+        }
+        OW_UNROLLED for (int i = 0; i < OW_LANES; i++) v[i] = zipped[i];
+    }
+    OW_UNROLLED for (int j = 0; j < OW_LANES; j++) {
+        if (j < columns) ow_store_first(target + j * target_stride, v[j], width);
+    }
+}
+
+#endif

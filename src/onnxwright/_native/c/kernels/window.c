@@ -1,0 +1,106 @@
+#include "kernels/window.h"
+
+#include "kernels/vector.h"
+
+#define MOST_PIXELS 8
+#define SEGMENT_FLOATS 8192
+
+/* The taps of one axis that lie inside the input. `counted` is what a mean divides by. */
+typedef struct {
+    int64_t start, first, stop, counted;
+} span;
+
+static span span_at(const ow_window_with *w, int axis, int64_t position) {
+    int64_t start = position * w->strides[axis] - w->before[axis], gap = w->dilations[axis];
+    int64_t room = w->sizes[axis] - start, padded = room + w->after[axis];
+    span s = {start, 0, w->kernel[axis], w->kernel[axis]};
+    if (start < 0) s.first = ow_ceil_divide(-start, gap);
+    if (room <= (s.stop - 1) * gap) s.stop = ow_ceil_divide(ow_max(room, 0), gap);
+    if (padded <= (s.counted - 1) * gap) s.counted = ow_ceil_divide(ow_max(padded, 0), gap);
+    if (w->kind != OW_MEAN_WITH_PADDING) s.counted = ow_max(s.stop - s.first, 0);
+    return s;
+}
+
+/* One vector of channels, for neighbours along the last axis that use the same taps. */
+OW_INLINE void reduce(const int KIND, const int PIXELS, const ow_window_with *w, const float *x,
+                      float *y, const span *spans, int64_t channel, int lanes) {
+    const int64_t channels = w->channels, *strides = w->x_strides + 1;
+    const int64_t next = w->strides[2] * strides[2], gap = w->dilations[2] * strides[2];
+    ow_vector sums[MOST_PIXELS], initial = ow_splat(KIND == OW_MAXIMUM ? -INFINITY : 0);
+    if (KIND == OW_WEIGHTED_SUM && w->bias) initial = ow_load_first(w->bias + channel, lanes);
+    OW_UNROLLED for (int p = 0; p < PIXELS; p++) sums[p] = initial;
+    for (int64_t i = spans[0].first; i < spans[0].stop; i++) {
+        for (int64_t j = spans[1].first; j < spans[1].stop; j++) {
+            const float *at = x + channel + (spans[0].start + i * w->dilations[0]) * strides[0] +
+                              (spans[1].start + j * w->dilations[1]) * strides[1] +
+                              spans[2].start * strides[2] + spans[2].first * gap;
+            int64_t tap = ((i * w->kernel[1] + j) * w->kernel[2] + spans[2].first) * channels;
+            for (int64_t k = spans[2].first; k < spans[2].stop; k++, at += gap, tap += channels) {
+                ow_vector weight = initial;
+                if (KIND == OW_WEIGHTED_SUM) weight = ow_load_first(w->weights + tap + channel, lanes);
+                OW_UNROLLED for (int p = 0; p < PIXELS; p++) {
+                    ow_vector v = ow_load_first(at + p * next, lanes);
+                    sums[p] = KIND == OW_WEIGHTED_SUM ? ow_vfma(v, weight, sums[p])
+                              : KIND == OW_MAXIMUM    ? ow_vmax(v, sums[p])
+                                                      : sums[p] + v;
+                }
+            }
+        }
+    }
+    float count = (float)ow_max(spans[0].counted * spans[1].counted * spans[2].counted, 1);
+    OW_UNROLLED for (int p = 0; p < PIXELS; p++) {
+        ow_store_first(y + p * channels + channel, KIND == OW_MEAN ? sums[p] / count : sums[p], lanes);
+    }
+}
+
+OW_INLINE void reduce_channels(const int KIND, const int PIXELS, const ow_window_with *w,
+                               const float *x, float *y, const span *spans) {
+    int64_t channel = 0;
+    for (; channel + OW_LANES <= w->channels; channel += OW_LANES) {
+        reduce(KIND, PIXELS, w, x, y, spans, channel, OW_LANES);
+    }
+    int lanes = (int)(w->channels - channel);
+    if (lanes) reduce(KIND, PIXELS, w, x, y, spans, channel, lanes);
+}
+
+static int64_t segment_pixels(const ow_window_with *w) {
+    return ow_ceil_divide(ow_ceil_divide(SEGMENT_FLOATS, w->channels), 64) * 64;
+}
+
+OW_INLINE void slide(const int KIND, const ow_window_with *w, int64_t begin, int64_t end) {
+    const int64_t *counts = w->counts, length = segment_pixels(w);
+    const int64_t segments = ow_ceil_divide(counts[2], length);
+    int64_t room = w->sizes[2] + w->before[2] - (w->kernel[2] - 1) * w->dilations[2] - 1;
+    int64_t inside_until = ow_floor_divide(room, w->strides[2]) + 1;
+    for (int64_t item = begin; item < end; item++) {
+        int64_t line = item / segments, first = item % segments * length;
+        int64_t stop = ow_min(counts[2], first + length), plane = line / counts[1];
+        const float *x = w->x + plane / counts[0] * w->x_strides[0];
+        span spans[3] = {span_at(w, 0, plane % counts[0]), span_at(w, 1, line % counts[1])};
+        for (int64_t at = first; at < stop;) {
+            float *y = w->y + (line * counts[2] + at) * w->channels;
+            spans[2] = span_at(w, 2, at);
+            int64_t alike = spans[2].start < 0 ? 1 : ow_min(stop, inside_until) - at;
+            if (alike >= MOST_PIXELS) reduce_channels(KIND, MOST_PIXELS, w, x, y, spans), at += 8;
+            else if (alike >= 3) reduce_channels(KIND, 3, w, x, y, spans), at += 3;
+            else reduce_channels(KIND, 1, w, x, y, spans), at += 1;
+        }
+        int64_t base = line * counts[2];
+        ow_finish_range(w->finish, (base + first) * w->channels, (base + stop) * w->channels);
+    }
+}
+
+static void slide_segments(const void *context, int64_t begin, int64_t end, int worker) {
+    const ow_window_with *w = context;
+    if (w->kind == OW_WEIGHTED_SUM) slide(OW_WEIGHTED_SUM, w, begin, end);
+    else if (w->kind == OW_MAXIMUM) slide(OW_MAXIMUM, w, begin, end);
+    else slide(OW_MEAN, w, begin, end);
+}
+
+void ow_window(ow_run *run, const ow_window_with *w) {
+    int64_t lines = w->batch * w->counts[0] * w->counts[1];
+    if (!lines || !w->counts[2] || !w->channels) return;
+    int64_t taps = w->kernel[0] * w->kernel[1] * w->kernel[2];
+    int64_t cost = lines * w->counts[2] * ow_ceil_divide(w->channels, OW_LANES) * (taps + 4);
+    ow_parallel(run, slide_segments, w, lines * ow_ceil_divide(w->counts[2], segment_pixels(w)), 1, cost);
+}

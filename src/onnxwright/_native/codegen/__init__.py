@@ -1,0 +1,1 @@
+"""The machinery with which operators write C. It knows no operator."""

@@ -1,0 +1,211 @@
+"""What an operator may write: buffers, guards, copies, calls of kernels, and loops of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, at_least
+from onnxwright._ir import Shape, Tensor, dtypes
+from onnxwright._native.codegen.c_types import c_number, c_type, held_as
+from onnxwright._native.codegen.functions import Functions
+from onnxwright._native.codegen.program import Program
+from onnxwright._native.codegen.sizes import Sizes, Unsupported
+from onnxwright._native.codegen.strides import estimate, merged, volume
+from onnxwright._native.codegen.views import View
+from onnxwright._native.codegen.weights import Weights
+from onnxwright._native.cpu import Cpu
+from onnxwright._ops import Inference, Scope
+
+MOST_AXES = 16
+
+
+class Raw(NamedTuple):
+    """A C expression, with its type."""
+
+    kind: str
+    expression: str
+
+
+class Task(NamedTuple):
+    function: str
+    context: str
+
+
+Argument: TypeAlias = "View | Dim | float | Raw | Task | Sequence[Dim] | None"
+"""A view arrives as a pointer to its first element, and a sequence as `const int64_t *`."""
+
+
+class Code:
+    """`scope` knows exactly what the guards up to here have checked."""
+
+    def __init__(self, inference: Inference, cpu: Cpu, weights: Weights) -> None:
+        self.cpu, self.weights = cpu, weights
+        self.program, self.functions = Program(), Functions()
+        self.sizes = Sizes(self.program, inference.abbreviations)
+        self.scope = Scope(inference)
+        self.kernels = {"copy": None}
+        self.place = "The model"
+        """What messages call the node at hand."""
+        self._checked: set[str] = set()
+
+    @contextmanager
+    def block(self, head: str, *, repeats: bool = False) -> Iterator[None]:
+        """What is computed or checked inside is forgotten afterwards."""
+        outer = self.scope, self._checked
+        self.scope, self._checked = self.scope.branch(), set(self._checked)
+        with self.program.block(head, repeats=repeats), self.sizes.nested():
+            yield
+        self.scope, self._checked = outer
+
+    def resolve(self, dim: Dim) -> Dim:
+        resolved = self.scope.knowledge.resolve(dim)
+        return dim if resolved is UNKNOWN else resolved
+
+    def c(self, argument: Argument) -> str:
+        if argument is None:
+            return "0"
+        if isinstance(argument, int | Expr):
+            return self.sizes.c(int(argument) if isinstance(argument, int) else argument)
+        if isinstance(argument, float):
+            return c_number(argument, dtypes.DOUBLE)
+        if isinstance(argument, Raw):
+            return argument.expression
+        if isinstance(argument, Task):
+            return f"{{{argument.function}, {argument.context}}}"
+        if isinstance(argument, View):
+            memory = argument.memory
+            start = self.weights.pointer(memory) if isinstance(memory, Tensor) else memory
+            offset = "" if argument.offset == 0 else f" + {self.c(argument.offset)}"
+            return f"(({c_type(argument.dtype)} *){start}{offset})"
+        if len(argument) > MOST_AXES:
+            raise Unsupported(f"It needs more than {MOST_AXES} axes.")
+        return f"(const int64_t[]){{{', '.join(map(self.c, argument)) or 0}}}"
+
+    def require(self, test: str, message: str, *numbers: Dim) -> None:
+        """Fail the call unless a C expression holds. `message` has a `{}` for each number."""
+        if test not in self._checked:
+            self._checked.add(test)
+            pattern = self.program.text("%s: " + message.replace("{}", "%lld"))
+            values = "".join(f", (long long){self.c(number)}" for number in numbers)
+            where = self.program.text(self.place)
+            self.program.add(f"if (!({test})) ow_fail(run, {pattern}, {where}{values});")
+
+    def require_same(self, left: Dim, right: Dim, message: str = "sizes {} and {} differ.") -> None:
+        if self.resolve(left) != self.resolve(right):
+            self.require(f"{self.c(left)} == {self.c(right)}", message, left, right)
+
+    def require_at_least(self, left: Dim, right: Dim, message: str) -> None:
+        if not at_least(self.resolve(left), self.resolve(right)):
+            self.require(f"{self.c(left)} >= {self.c(right)}", message, left, right)
+
+    def guard(self, condition: Condition) -> None:
+        """Check what inference has assumed."""
+        left, right, equal = condition
+        sign = "==" if equal else ">="
+        outer = self.place
+        self.place = f"{outer} needs {condition}"
+        test = f"{self.c(left)} {sign} {self.c(right)}"
+        self.require(test, f"but {{}} {sign} {{}} is false.", left, right)
+        self.place = outer
+
+    def require_broadcast(self, own: Shape, dims: Sequence[Dim]) -> None:
+        if len(own) > len(dims):
+            raise Unsupported(f"An operand of shape {list(own)} does not fit {list(dims)}.")
+        for size, wanted in zip(reversed(own), reversed(dims)):
+            if size != 1 and self.resolve(size) != self.resolve(wanted):
+                test = f"{self.c(size)} == {self.c(wanted)} || {self.c(size)} == 1"
+                self.require(test, "size {} does not broadcast to {}.", size, wanted)
+
+    def require_countable(self, dims: Sequence[Dim]) -> None:
+        """For a view that repeats elements, since no allocation checks its size."""
+        if not all(isinstance(dim, int) for dim in dims):
+            count = " * ".join(["1.0", *(f"ow_max({self.c(dim)}, 1)" for dim in dims)])
+            self.require(f"{count} < 0x1p56", "its result would have too many elements.")
+
+    def stretched(self, view: View, dims: Sequence[Dim]) -> View:
+        self.require_broadcast(view.dims, dims)
+        return view.stretched(dims)
+
+    def allocate(self, dtype: int, dims: Sequence[Dim], order: Sequence[int] | None = None) -> View:
+        """Dense in `order`, which lists the axes from the outermost. Row-major by default."""
+        buffer = self.program.buffer(estimate(volume(dims)) * held_as(dtype).itemsize)
+        view = View.dense(dtype, buffer, dims, order)
+        self.take(view)
+        return view
+
+    def take(self, view: View, *, keeping: bool = False) -> None:
+        """Give a buffer the size of this view of it."""
+        assert isinstance(view.memory, str)
+        function, slot = "ow_extend" if keeping else "ow_take", self.program.slot(view.memory)
+        shape = f"{held_as(view.dtype).itemsize}, {view.rank}, {self.c(view.dims)}"
+        self.program.add(f"{view.memory} = {function}(run, {slot}, {shape});")
+
+    def copy(self, target: View, source: View) -> None:
+        """Both have the sizes of `target`."""
+        order = target.order
+        target, source = target.permuted(order), source.permuted(order)
+        dims, (to, of) = merged(target.dims, target.strides, source.strides)
+        arguments = (held_as(target.dtype).itemsize, len(dims), dims, target, to, source, of)
+        self.program.add(f"ow_copy(run, {', '.join(map(self.c, arguments))});")
+
+    def fill(self, target: View, number: float) -> None:
+        scalar = Tensor.of(held_as(target.dtype).type(number))
+        self.copy(target, View.dense(target.dtype, scalar, ()).stretched(target.dims))
+
+    def dense(self, view: View, order: Sequence[int] | None = None) -> View:
+        """The same tensor, dense in `order`. It is copied only if it has to be."""
+        order = tuple(order or range(view.rank))
+        if view.is_dense(order):
+            return replace(
+                View.dense(view.dtype, view.memory, view.dims, order), offset=view.offset
+            )
+        if view.is_constant and view.usual_footprint == view.size:
+            tensor = Tensor.of(view.permuted(order).array())
+            return View.dense(view.dtype, tensor, view.dims, order)
+        target = self.allocate(view.dtype, view.dims, order)
+        self.copy(target, view)
+        return target
+
+    def reshaped(self, view: View, dims: Sequence[Dim]) -> View:
+        """`dims` must hold as many elements."""
+        if same := view.reshaped(dims):
+            return same
+        view = self.dense(view)
+        return replace(View.dense(view.dtype, view.memory, dims), offset=view.offset)
+
+    def kernel(self, file: str, function: str, **fields: Argument) -> None:
+        """Call `ow_FUNCTION(run, &(ow_FUNCTION_with){...})` of `kernels/FILE.c`."""
+        self.kernels[file] = None
+        given = ", ".join(f".{name} = {self.c(v)}" for name, v in fields.items() if v is not None)
+        self.program.add(f"ow_{function}(run, &(ow_{function}_with){{{given}}});")
+
+    def task(self, body: str, **arguments: Argument) -> Task:
+        """A function that covers `begin` to `end`, with each argument as a local variable."""
+        constants = {name: self.c(v) for name, v in arguments.items() if isinstance(v, int)}
+        passed = {name: v for name, v in arguments.items() if name not in constants}
+        name = self.functions.define(body, {k: _kind(v) for k, v in passed.items()}, constants)
+        return Task(name, f"&({name}_with){{{', '.join(map(self.c, passed.values()))}}}")
+
+    def parallel(self, task: Task, count: Dim, cost: Dim, grain: Dim = 1) -> None:
+        """`cost` is the whole work in cycles, roughly. A task cannot fail."""
+        numbers = ", ".join(map(self.c, (count, grain, cost)))
+        self.program.add(f"ow_parallel(run, {task.function}, {task.context}, {numbers});")
+
+    def serial(self, body: str, **arguments: Argument) -> None:
+        """Run C on the calling thread. It may call `ow_fail(run, "%s: ...", place)`."""
+        place = Raw("const char *", self.program.text(self.place))
+        task = self.task(body, run=Raw("ow_run *", "run"), place=place, **arguments)
+        self.program.add(f"{task.function}({task.context}, 0, 0, 0);")
+
+
+def _kind(argument: Argument) -> str:
+    if isinstance(argument, View):
+        return f"{c_type(argument.dtype)} *"
+    if isinstance(argument, Raw):
+        return argument.kind
+    if isinstance(argument, Expr):
+        return "int64_t"
+    return "double" if isinstance(argument, float) else "const int64_t *"

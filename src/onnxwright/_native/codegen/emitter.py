@@ -1,0 +1,203 @@
+"""Walk a graph, inferring each node from the sizes that the code before it has settled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias, TypeVar
+
+from onnxwright._dims import UNKNOWN, Dim, from_inputs
+from onnxwright._ir import Fact, Graph, Node, Shape, Value, dtypes
+from onnxwright._ir.fact import Ratio
+from onnxwright._ir.graph import ABSENT
+from onnxwright._native.codegen.code import Code
+from onnxwright._native.codegen.deferred import Deferred, Operand, stored
+from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.views import View
+from onnxwright._native.codegen.weights import Weights
+from onnxwright._native.cpu import Cpu
+from onnxwright._ops import Inference
+
+Emitted: TypeAlias = "Operand | Sequence[Operand | None]"
+_Emit = TypeVar("_Emit", bound="Callable[[Node, Emitter], Emitted]")
+
+EMIT: dict[str, Callable[[Node, Emitter], Emitted]] = {}
+POINTWISE: set[str] = set()
+"""The operators that build terms of their operands."""
+
+_SEE_THROUGH = frozenset({"Concat", "Conv", "ConvTranspose", "InstanceNormalization", "Reshape"})
+"""The operators that may have an operand computed into a place of their own, or undo a Reshape."""
+
+_FAR = 2**48
+"""Run-time sizes and bounds are clamped to this, so that their sums cannot overflow."""
+
+
+def emits(*kinds: str, pointwise: bool = False) -> Callable[[_Emit], _Emit]:
+    """Register the function that writes a node's code and returns its outputs."""
+
+    def register(function: _Emit) -> _Emit:
+        EMIT.update(dict.fromkeys(kinds, function))
+        POINTWISE.update(kinds if pointwise else ())
+        return function
+
+    return register
+
+
+class Blocked(Exception):
+    """Something before this was refused."""
+
+
+class Emitter(Code):
+    """Code, and the tensor that each value stands for."""
+
+    def __init__(self, inference: Inference, cpu: Cpu, weights: Weights) -> None:
+        super().__init__(inference, cpu, weights)
+        self.tensors: dict[Value, Operand] = {}
+        self.refusals: list[tuple[Node, str]] = []
+
+    def operand(self, value: Value) -> Operand:
+        """The value, maybe not computed yet."""
+        fact = self.scope.current(value)
+        if fact.tensor is not None:
+            return View.dense(fact.dtype, fact.tensor, fact.tensor.shape)
+        if self._has_items(fact):
+            return self._write_items(fact)
+        if value not in self.tensors:
+            raise Blocked
+        tensor = self.tensors[value]
+        return tensor if isinstance(tensor, Deferred) else stored(self, tensor)
+
+    def view(self, value: Value) -> View:
+        return stored(self, self.operand(value))
+
+    def optional(self, node: Node, index: int) -> View | None:
+        value = node.input(index)
+        return None if value is None else self.view(value)
+
+    def knows_shape(self, value: Value) -> bool:
+        return value.shape is not None and all(map(self.sizes.knows, value.shape))
+
+    def shape(self, value: Value) -> Shape:
+        """The inferred shape. Where values decide it, the operator has to work it out."""
+        if value.shape is None or not self.knows_shape(value):
+            raise Unsupported("The shape of its result depends on values in a way that is unknown.")
+        return tuple(map(self.resolve, value.shape))
+
+    def integers(self, value: Value | None) -> tuple[Dim, ...]:
+        """The elements of a small tensor, read at run time where they are not known."""
+        if value is None:
+            return ()
+        fact = self.scope.current(value)
+        if fact.tensor is not None:
+            return tuple(map(int, fact.tensor.array().ravel().tolist()))
+        items = [UNKNOWN if isinstance(item, Ratio) else item for item in fact.items or ()]
+        if items and all(map(self.sizes.knows, items)):
+            return tuple(items)
+        view = self.dense(self.view(value))
+        if not isinstance(view.size, int):
+            raise Unsupported("The length of one of its parameters is known only at run time.")
+        return tuple(
+            item if self.sizes.knows(item) else self._read(view, index)
+            for index, item in enumerate(items or [UNKNOWN] * view.size)
+        )
+
+    def _read(self, view: View, index: int) -> Dim:
+        element = f"{self.c(view)}[{index}]"
+        element = f"ow_to_int64({element})" if view.dtype in dtypes.FLOATS else element
+        return self.sizes.variable(f"ow_max(-{_FAR}, ow_min({element}, {_FAR}))", signed=True)
+
+    def size(self, dim: Dim) -> Dim:
+        """`dim`, checked not to be negative."""
+        self.require_at_least(dim, 0, "a size would be {}, which is below {}.")
+        return dim if from_inputs(dim) else self.sizes.variable(self.c(dim))
+
+    def _has_items(self, fact: Fact) -> bool:
+        return fact.items is not None and all(
+            self.sizes.knows(item[0] if isinstance(item, Ratio) else item) for item in fact.items
+        )
+
+    def _write_items(self, fact: Fact) -> View:
+        view = self.allocate(fact.dtype, fact.shape or ())
+        for index, item in enumerate(fact.items or ()):
+            if isinstance(item, Ratio):
+                number = f"(double){self.c(item.numerator)} / {self.c(item.denominator)}"
+            else:
+                number = self.c(item)
+            self.program.add(f"{self.c(view)}[{index}] = {number};")
+        return view
+
+    def define(self, value: Value, view: View) -> None:
+        """Give a graph's input its tensor."""
+        value.fact, self.tensors[value] = Fact(view.dtype, view.dims), view
+
+    def emit_graph(self, graph: Graph) -> list[View]:
+        deferrable, outer = _deferrable(graph), self.place
+        for node in graph.nodes:
+            self.place = f"{node.op} '{node.label}'"
+            try:
+                self._emit(node, deferrable)
+            except Unsupported as reason:
+                self.refusals.append((node, str(reason)))
+            except Blocked:
+                continue
+        self.place = outer
+        return [self.view(value) for value in graph.outputs]
+
+    def _emit(self, node: Node, deferrable: set[Value]) -> None:
+        for value in node.inputs:
+            if not (value is ABSENT or value in self.tensors or self._is_given(value)):
+                raise Blocked
+        scope = self.scope
+        learned, reported = len(scope.conditions), len(scope.faults)
+        if not scope.infer(node):
+            raise Unsupported(next(f.message for f in scope.faults[reported:] if f.is_violation))
+        for condition, _ in scope.conditions[learned:]:
+            self.guard(condition)
+        if all(map(self._is_given, node.outputs)):
+            return
+        if node.kind not in EMIT:
+            raise Unsupported("There is no kernel for it.")
+        emitted = EMIT[node.kind](node, self)
+        results = [emitted] if isinstance(emitted, View | Deferred) else emitted
+        for index, value in enumerate(node.outputs):
+            result = results[index] if index < len(results) else None
+            if result is not None:
+                self._adopt(value, result if value in deferrable else stored(self, result))
+            elif value.readers:
+                raise Unsupported(f"Its output {index} is not computed.")
+
+    def _is_given(self, value: Value) -> bool:
+        return value.constant is not None or self._has_items(value.fact)
+
+    def _adopt(self, value: Value, result: Operand) -> None:
+        """Sizes that inference left open become those of the tensor. The others are checked."""
+        fact, dims = value.fact, list(result.dims)
+        if fact.shape is not None and len(fact.shape) != len(dims):
+            raise Unsupported(f"Its result has rank {len(dims)}, but should be {fact}.")
+        for axis, inferred in enumerate(fact.shape or ()):
+            if self.sizes.knows(inferred):
+                self.require_same(dims[axis], inferred)
+                dims[axis] = self.resolve(inferred)
+        if tuple(dims) != result.dims:
+            result = replace(stored(self, result), dims=tuple(dims))
+        if fact.tensor is None and fact.items is None:
+            value.fact = Fact(result.dtype, result.dims)
+        self.tensors[value] = result
+
+
+def _deferrable(graph: Graph) -> set[Value]:
+    """The values that lead to a single loop, and so need not be stored."""
+    ends: dict[Node, Node] = {}
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        end = node
+        if node.outputs and (readers := list(node.output.readers)):
+            reached = {ends.get(reader) for reader in readers}
+            if len(reached) == 1 and (only := reached.pop()):
+                end = only
+                found.add(node.output)
+            elif len(readers) == 1 and readers[0].kind in _SEE_THROUGH:
+                found.update([node.output] if readers[0].graph is graph else [])
+        if node.kind in POINTWISE:
+            ends[node] = end
+    return found

@@ -1,0 +1,197 @@
+"""Elementwise expressions. A whole tree of them becomes one loop, which the compiler vectorizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from textwrap import indent
+
+from onnxwright._dims import Dim
+from onnxwright._ir import dtypes
+from onnxwright._native.codegen.c_types import c_number, c_type
+from onnxwright._native.codegen.code import Argument, Code, Raw, Task
+from onnxwright._native.codegen.deferred import Deferred, KernelResult, Operand, stored
+from onnxwright._native.codegen.strides import estimate, merged, times, volume
+from onnxwright._native.codegen.views import View
+
+_MOST_STEPS = 48
+_LEAST_RELAID = 4096
+_GRAIN = 256
+
+
+class Term(Deferred):
+    """`formula` is a C expression with `{0}`, `{1}`... for the operands, which broadcast."""
+
+    def __init__(
+        self, code: Code, dtype: int, dims: Sequence[Dim], formula: str, *operands: Operand
+    ) -> None:
+        super().__init__(dtype, dims)
+        self.formula, self.operands = formula, operands
+        self.steps = 1
+        for operand in operands:
+            code.require_broadcast(operand.dims, dims)
+            if isinstance(operand, Term) and operand.view is None:
+                is_repeated = 2 * estimate(volume(operand.dims)) <= estimate(volume(dims))
+                if is_repeated or self.steps + operand.steps > _MOST_STEPS:
+                    stored(code, operand)
+                else:
+                    self.steps += operand.steps
+
+    def compute(self, code: Code) -> View:
+        return _Loop(code, self).write(None)
+
+
+def write_into(code: Code, target: View, operand: Operand) -> None:
+    """A term that is not stored yet is computed in place. It may read the element it replaces."""
+    if isinstance(operand, Term) and operand.view is None:
+        _Loop(code, operand).write(target)
+    else:
+        code.copy(target, stored(code, operand))
+
+
+def order_of(operands: Iterable[Operand], dims: Sequence[Dim]) -> tuple[int, ...]:
+    """The order in memory that suits the largest of the tensors from which a result is made."""
+    weights = {tuple(range(len(dims))): 0}
+    pending, seen = list(operands), set[Operand]()
+    while pending:
+        operand = pending.pop()
+        operand = (operand.view or operand) if isinstance(operand, Deferred) else operand
+        if isinstance(operand, Term) and operand not in seen:
+            seen.add(operand)
+            pending += operand.operands
+        elif isinstance(operand, View | KernelResult) and len(operand.dims) == len(dims):
+            size = (
+                operand.usual_footprint
+                if isinstance(operand, View)
+                else estimate(volume(operand.dims))
+            )
+            weights[operand.order] = max(weights.get(operand.order, 0), size)
+    return max(weights, key=weights.__getitem__)
+
+
+class _Loop:
+    def __init__(self, code: Code, root: Term) -> None:
+        self.code, self.root = code, root
+        self.dims = tuple(map(code.resolve, root.dims))
+        self.kernel: KernelResult | None = None
+        self.wanted_order: tuple[int, ...] | None = None
+        self.names: dict[Operand, str] = {}
+        self.lines: list[str] = []
+        self.views: dict[str, View] = {}
+        self.scalars: dict[str, Argument] = {}
+
+    def write(self, given: View | None) -> View:
+        code, self.wanted_order = self.code, given and given.order
+        self.lines.append(f"result[i * @result] = {self._name(self.root)};")
+        order = self.wanted_order or order_of(self.views.values(), self.dims)
+        order = self.kernel.order if self.kernel else order
+        views = {name: self._fitted(view, order) for name, view in self.views.items()}
+        target = views["result"] = given or code.allocate(self.root.dtype, self.dims, order)
+        if self.kernel:
+            is_in_place = not given and c_type(self.kernel.dtype) == c_type(target.dtype)
+            raw = target if is_in_place else code.allocate(self.kernel.dtype, self.dims, order)
+            views["raw"] = raw
+        task, grain = self._task({name: view.permuted(order) for name, view in views.items()})
+        if self.kernel:
+            self.kernel.write(views["raw"], task)
+        else:
+            code.parallel(task, target.size, times(target.size, 2 + len(self.lines)) // 8, grain)
+        return target
+
+    def _name(self, operand: Operand) -> str:
+        if operand not in self.names:
+            expression = self._expression(operand)
+            self.names[operand] = name = f"v{len(self.names)}"
+            self.lines.append(f"const {c_type(operand.dtype)} {name} = {expression};")
+        return self.names[operand]
+
+    def _expression(self, operand: Operand) -> str:
+        if isinstance(operand, Term) and operand.view is None:
+            return operand.formula.format(*map(self._name, operand.operands))
+        if isinstance(operand, KernelResult) and self._can_finish(operand):
+            self.kernel = operand
+            return "raw[i * @raw]"
+        view = stored(self.code, operand)
+        if view.is_constant and view.size == 1:
+            literal = c_number(view.array().item(), view.dtype)
+            if view.dtype not in dtypes.FLOATS:
+                return literal
+            # As an argument, so that layers which differ only in such numbers share a loop.
+            self.scalars[name := f"k{len(self.scalars)}"] = Raw(c_type(view.dtype), literal)
+            return name
+        self.views[name := f"p{len(self.views) + 1}"] = view.stretched(self.dims)
+        return f"{name}[i * @{name}]"
+
+    def _can_finish(self, result: KernelResult) -> bool:
+        return (
+            self.kernel is None
+            and result.view is None
+            and (
+                not self.wanted_order or self._inner(self.wanted_order) == self._inner(result.order)
+            )
+            and tuple(map(self.code.resolve, result.dims)) == self.dims
+        )
+
+    def _inner(self, order: Sequence[int]) -> list[int]:
+        return [axis for axis in order if self.dims[axis] != 1][-1:]
+
+    def _fitted(self, view: View, order: Sequence[int]) -> View:
+        """A large operand that runs across the loop is better transposed in tiles first."""
+        is_large = view.usual_footprint == estimate(view.size) >= _LEAST_RELAID
+        if is_large and self._inner(view.order) != self._inner(order):
+            return self.code.dense(view, order)
+        return view
+
+    def _task(self, views: dict[str, View]) -> tuple[Task, Dim]:
+        full, steps = views["result"].dims, [view.strides for view in views.values()]
+        dims, strides = merged(full, *steps)
+        if self.kernel and len(dims) > 1:
+            dims, strides = merged(full[:-1], *(each[:-1] for each in steps))
+            dims, strides = (*dims, full[-1]), [(*a, b[-1]) for a, b in zip(strides, steps)]
+        if not dims:
+            dims, strides = (1,), [(0,)] * len(views)
+        last = len(dims) - 1
+        arguments: dict[str, Argument] = dict(self.scalars)
+        arguments |= {f"n{axis}": dims[axis] for axis in range(1, len(dims))}
+        for (name, view), own in zip(views.items(), strides):
+            arguments[f"{name}_all" if last else name] = view
+            arguments |= {f"{name}_s{axis}": step for axis, step in enumerate(own)}
+        bounds = f"i = 0; i < n{last}" if last else "i = begin; i < end"
+        # A stride that only a possible broadcast leaves open is nearly always 1.
+        open_ = [name for name, own in zip(views, strides) if not isinstance(own[last], int)]
+        body = self._innermost(bounds, {name: f"{name}_s{last}" for name in views})
+        if open_:
+            usual = {name: "1" if name in open_ else f"{name}_s{last}" for name in views}
+            test = " && ".join(f"{name}_s{last} == 1" for name in open_)
+            body = f"if ({test}) {self._innermost(bounds, usual)} else {body}"
+        if not last:
+            return self.code.task(body, **arguments), _GRAIN
+        return self.code.task(_rows(body, views, last), **arguments), dims[last]
+
+    def _innermost(self, bounds: str, steps: dict[str, str]) -> str:
+        body = indent("\n".join(self.lines), "    ")
+        for name, step in steps.items():
+            body = body.replace(f"@{name}]", f"{step}]")
+        return f"OW_INDEPENDENT for (int64_t {bounds}; i++) {{\n{body}\n}}"
+
+
+def _rows(innermost: str, views: dict[str, View], last: int) -> str:
+    """The indices are worked out once for each stretch of the last axis but one."""
+    middle = last - 1
+    lines = ["int64_t rest = row;"]
+    for axis in range(middle, 0, -1):
+        lines.append(f"int64_t i{axis} = rest % n{axis}; rest /= n{axis};")
+    lines.append("int64_t i0 = rest;")
+    lines.append(
+        f"int64_t stop = {f'ow_min(rows, row + n{middle} - i{middle})' if middle else 'rows'};"
+    )
+    lines.append(f"for (; row < stop; row++, i{middle}++) {{")
+    for name, view in views.items():
+        offset = " + ".join(f"i{axis} * {name}_s{axis}" for axis in range(last))
+        lines.append(f"    {c_type(view.dtype)} *{name} = {name}_all + {offset};")
+    lines += [indent(innermost, "    "), "}"]
+    return (
+        "if (begin == end) return;\n"
+        f"for (int64_t row = begin / n{last}, rows = end / n{last}; row < rows;) {{\n"
+        + indent("\n".join(lines), "    ")
+        + "\n}"
+    )

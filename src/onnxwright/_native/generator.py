@@ -1,0 +1,114 @@
+"""Write the C sources and the weights of a model that the back end's target accepts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from onnxwright._check.defect import Defect
+from onnxwright._dims import Condition, as_symbol, from_inputs
+from onnxwright._errors import ModelError
+from onnxwright._ir import Fact, Model, Value, dtypes
+from onnxwright._native import operators  # noqa: F401  Importing registers them.
+from onnxwright._native.codegen.code import MOST_AXES
+from onnxwright._native.codegen.deferred import stored
+from onnxwright._native.codegen.emitter import Blocked, Emitter
+from onnxwright._native.codegen.terms import Term
+from onnxwright._native.codegen.views import View
+from onnxwright._native.codegen.weights import Weights
+from onnxwright._native.cpu import Cpu
+from onnxwright._ops import Fault, Inference
+
+_KERNELS = Path(__file__).parent / "c" / "kernels"
+
+
+def generate(
+    model: Model, cpu: Cpu, folder: Path, conditions: Sequence[Condition] = ()
+) -> list[Path]:
+    """`conditions` are those of the model before it was simplified. Return the kernels' sources."""
+    inference = Inference(model, trust_declared=False).run()
+    with (folder / "weights.bin").open("wb") as file:
+        code = Emitter(inference, cpu, Weights(file))
+        _enter(code, {value: inference.declared_inputs[value] for value in model.required_inputs})
+        _check_inputs(code, inference, conditions)
+        with suppress(Blocked):
+            _leave(code, model.graph.outputs, code.emit_graph(model.graph))
+            if not code.refusals:
+                _write(code, folder)
+                return _sources(code.kernels)
+    faults = [Fault("not-expressible", reason, node) for node, reason in code.refusals]
+    findings = [Defect(fault).finding() for fault in faults]
+    raise ModelError("\n".join(["The model cannot be compiled.", *map(str, findings)]), findings)
+
+
+def _require_plain(value: Value, dtype: int, rank: int | None) -> None:
+    if dtype not in dtypes.NATIVE or rank is None or rank > MOST_AXES:
+        raise ModelError(
+            f"'{value.name}' is {value.fact}, but a library takes and returns only tensors of"
+            f" numbers or booleans with a known rank up to {MOST_AXES}."
+        )
+
+
+def _enter(code: Emitter, inputs: dict[Value, Fact]) -> None:
+    for index, (value, fact) in enumerate(inputs.items()):
+        _require_plain(value, fact.dtype, fact.rank)
+        for axis, dim in enumerate(fact.shape or ()):
+            given = f"run->inputs[{index}].shape[{axis}]"
+            if (named := as_symbol(dim)) and not code.sizes.knows(dim):
+                code.sizes.bind(named, given)
+            elif named:
+                code.place = f"Axis {axis} of input '{value.name}', called '{named.name}'"
+                message = "its size is {} here, but {} on an earlier axis of that name."
+                code.require_same(code.sizes.variable(given), dim, message)
+        view = View.dense(fact.dtype, f"run->inputs[{index}].data", fact.shape or ())
+        if fact.dtype == dtypes.FLOAT16:
+            bits = replace(view, dtype=dtypes.UINT16)
+            view = stored(code, Term(code, fact.dtype, view.dims, "ow_from_half({0})", bits))
+        elif fact.dtype == dtypes.BOOL:  # A client's byte may hold any number.
+            view = stored(code, Term(code, fact.dtype, view.dims, "{0} != 0", view))
+        code.define(value, view)
+
+
+def _check_inputs(code: Emitter, inference: Inference, earlier: Sequence[Condition]) -> None:
+    """What input sizes alone decide is checked before any work, and then simplifies all sizes."""
+    places = {condition: f"{n.op} '{n.label}'" for condition, n in inference.root.conditions}
+    for condition in dict.fromkeys((*places, *earlier)):
+        if all(from_inputs(side) and code.sizes.knows(side) for side in condition[:2]):
+            code.place = places.get(condition, "The model")
+            code.guard(condition)
+            code.scope.knowledge.learn(condition)
+
+
+def _leave(code: Emitter, outputs: Sequence[Value], views: list[View]) -> None:
+    for index, (value, view) in enumerate(zip(outputs, views)):
+        _require_plain(value, view.dtype, view.rank)
+        if view.dtype == dtypes.FLOAT16:
+            bits = Term(code, dtypes.UINT16, view.dims, "ow_to_half({0})", view)
+            views[index] = stored(code, bits)
+    # In one statement, as each has to outlive the others' computation.
+    calls = [
+        f"ow_output(run, {index}, {code.c(view)}, {code.c(view.dims)}, {code.c(view.strides)});"
+        for index, view in enumerate(views)
+    ]
+    code.program.add(" ".join(calls))
+
+
+def _write(code: Emitter, folder: Path) -> None:
+    headers = [f"kernels/{name}.h" for name in ("scalar", *code.kernels) if name != "copy"]
+    (folder / "graph.c").write_text(code.program.source([*headers, "loops.h"]))
+    (folder / "loops.h").write_text(code.functions.header())
+    for index, source in enumerate(code.functions.sources()):
+        (folder / f"loops{index}.c").write_text(source)
+
+
+def _sources(names: Iterable[str]) -> list[Path]:
+    """The kernels' files, and those of the kernels whose headers they include."""
+    found = [_KERNELS / f"{name}.c" for name in names]
+    for path in found:
+        for name in re.findall(r'#include "kernels/(\w+)\.h"', path.read_text()):
+            if (other := _KERNELS / f"{name}.c").exists() and other not in found:
+                found.append(other)
+    return found

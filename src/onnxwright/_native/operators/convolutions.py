@@ -1,0 +1,116 @@
+"""Convolutions, with the channels innermost. The input's windows are the rows of a product."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+from typing import NamedTuple
+
+from onnxwright._dims import Dim, ceil_divide, maximum
+from onnxwright._ir import Node, Shape
+from onnxwright._native.codegen.code import Task
+from onnxwright._native.codegen.deferred import KernelResult, Operand
+from onnxwright._native.codegen.emitter import Emitter, emits
+from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.views import View, channels_last
+from onnxwright._native.operators.products import multiply, packed
+from onnxwright._native.operators.windows import (
+    MOST_SPATIAL_AXES,
+    Geometry,
+    each_channel,
+    windows_of,
+    zero_padded,
+)
+
+
+@emits("Conv")
+def conv(node: Node, code: Emitter) -> Operand:
+    x, weights, bias = (
+        code.operand(node.inputs[0]),
+        code.view(node.inputs[1]),
+        code.optional(node, 2),
+    )
+    dims, groups = code.shape(node.output), node.attributes.get("group", 1)
+    order, taps = channels_last(len(dims)), range(2, len(dims))
+    geometry = Geometry.of(node, weights.dims[2:], x.dims[2:], dims[2:])
+    if groups > 1 and weights.dims[:2] == (groups, 1) and len(taps) <= MOST_SPATIAL_AXES:
+        weights = weights.permuted((*taps, 0))
+        return each_channel(code, "OW_WEIGHTED_SUM", x, geometry, dims, weights, bias)
+
+    def write(target: View, finish: Task | None) -> None:
+        padded = zero_padded(code, x, geometry.before, geometry.after)
+        grouped = weights.split(0, groups, dims[1] // groups)
+        matrices = packed(code, grouped.permuted((0, *(tap + 1 for tap in taps), 2, 1)))
+        rows, pixels = windows_of(padded, geometry, dims[2:]), target.permuted(order)
+        multiply(code, pixels, rows, matrices, bias, finish, tap_axes=len(taps), groups=groups)
+
+    return KernelResult(x.dtype, dims, order, write)
+
+
+class _Phase(NamedTuple):
+    """The outputs `start + j * stride` of one axis of a transposed convolution.
+
+    They are a plain convolution: its tap `t` has the weight `last_tap - t * tap_step`, and reads
+    the input at `j + first_read + t * gap`.
+    """
+
+    start: int
+    count: Dim
+    taps: int
+    last_tap: int
+    tap_step: int
+    first_read: int
+    gap: int
+
+
+def _phases(count: Dim, size: int, stride: int, dilation: int, before: int) -> list[_Phase]:
+    shared = math.gcd(stride, dilation)
+    phases = []
+    for start in range(stride):
+        taps = [tap for tap in range(size) if (start + before - tap * dilation) % stride == 0]
+        last = max(taps, default=0)
+        first_read = (start + before - last * dilation) // stride if taps else 0
+        outputs = ceil_divide(count - start, stride)
+        phases.append(
+            _Phase(
+                start, outputs, len(taps), last, stride // shared, first_read, dilation // shared
+            )
+        )
+    return phases
+
+
+def _margins(size: Dim, phases: list[_Phase]) -> tuple[Dim, Dim]:
+    reading = [phase for phase in phases if phase.taps]
+    ends = [p.count + p.first_read + (p.taps - 1) * p.gap - size for p in reading]
+    return max([0, *(-phase.first_read for phase in reading)]), maximum(0, *ends)
+
+
+@emits("ConvTranspose")
+def conv_transpose(node: Node, code: Emitter) -> View:
+    x, weights, bias = (
+        code.operand(node.inputs[0]),
+        code.view(node.inputs[1]),
+        code.optional(node, 2),
+    )
+    dims, groups = code.shape(node.output), node.attributes.get("group", 1)
+    order, rank = channels_last(len(dims)), len(dims) - 2
+    geometry = Geometry.of(node, weights.dims[2:], x.dims[2:], dims[2:])
+    if not all(isinstance(size, int) for size in geometry.kernel):
+        raise Unsupported("The size of its window is known only at run time.")
+    axes = [_phases(*entries) for entries in zip(dims[2:], *geometry[:4])]  # type: ignore[arg-type]
+    before, after = zip(*map(_margins, x.dims[2:], axes))
+    padded = zero_padded(code, x, before, after)
+    result = code.allocate(x.dtype, dims, order)
+    for phases in product(*axes):
+        source, target, taps = padded, result, weights
+        for axis, (phase, front, stride) in enumerate(zip(phases, before, geometry.strides), 2):
+            source = source.sliced(axis, front + phase.first_read, 1)
+            target = target.sliced(axis, phase.start, phase.count, stride)
+            taps = taps.sliced(axis, phase.last_tap, phase.taps, -phase.tap_step)
+        gaps: Shape = tuple(phase.gap for phase in phases)
+        plain = geometry._replace(kernel=taps.dims[2:], strides=(1,) * rank, dilations=gaps)
+        grouped = taps.split(0, groups, x.dims[1] // groups)
+        matrices = packed(code, grouped.permuted((0, *range(3, rank + 3), 1, 2)))
+        rows = windows_of(source, plain, target.dims[2:])
+        multiply(code, target.permuted(order), rows, matrices, bias, tap_axes=rank, groups=groups)
+    return result

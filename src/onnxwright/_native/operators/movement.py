@@ -1,0 +1,251 @@
+"""Operators that only rearrange elements. Most yield another view of the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxwright._dims import Dim, at_least
+from onnxwright._ir import Node, Shape, Value
+from onnxwright._native.codegen.deferred import Operand, Reshaped, stored
+from onnxwright._native.codegen.emitter import Emitter, emits
+from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.strides import plus, times, volume
+from onnxwright._native.codegen.terms import order_of, write_into
+from onnxwright._native.codegen.views import View
+from onnxwright._native.operators.arithmetic import broadcast_shape
+from onnxwright._ops.families.reshaping import permutation
+from onnxwright._ops.families.slicing import cut
+
+
+def checked_axes(code: Emitter, value: Value | None, rank: int) -> list[Dim]:
+    """Distinct axes from 0 to below `rank`, which may be known only at run time."""
+    axes: list[Dim] = []
+    for axis in code.integers(value):
+        if isinstance(axis, int):
+            axes.append(axis % rank)
+            continue
+        at = code.c(axis)
+        code.require(f"{at} >= -{rank} && {at} < {rank}", "there is no axis {}.", axis)
+        axes.append(code.sizes.variable(f"({at} + {rank}) % {rank}"))
+    for index, axis in enumerate(axes):
+        for other in axes[:index]:
+            if not (isinstance(axis, int) and isinstance(other, int)):
+                code.require(f"{code.c(axis)} != {code.c(other)}", "it names axis {} twice.", axis)
+    return axes
+
+
+def for_each_axis(
+    code: Emitter, axes: Sequence[Dim], entries: Sequence[Dim], defaults: Sequence[Dim]
+) -> list[Dim]:
+    """The entry that is given for each axis, or its default."""
+    spread = list(defaults)
+    for axis, entry in zip(axes, entries):
+        if isinstance(axis, int):
+            spread[axis] = entry
+            continue
+        for index, so_far in enumerate(spread):
+            choice = f"{code.c(axis)} == {index} ? {code.c(entry)} : {code.c(so_far)}"
+            spread[index] = code.sizes.variable(choice, signed=True)
+    return spread
+
+
+@emits("Identity")
+def identity(node: Node, code: Emitter) -> View:
+    return code.view(node.inputs[0])
+
+
+@emits("Transpose")
+def transpose(node: Node, code: Emitter) -> View:
+    return code.view(node.inputs[0]).permuted(permutation(node) or ())
+
+
+def _in_shape(code: Emitter, source: Operand, dims: Shape) -> Operand:
+    code.require_same(volume(source.dims), volume(dims), "{} elements cannot become {}.")
+    if isinstance(source, Reshaped) and source.view is None:
+        source = source.source
+    if tuple(map(code.resolve, source.dims)) == dims:
+        return source
+    return Reshaped(source, dims)
+
+
+@emits("Flatten")
+def flatten(node: Node, code: Emitter) -> Operand:
+    x, axis = code.operand(node.inputs[0]), node.attributes.get("axis", 1)
+    return _in_shape(code, x, (volume(x.dims[:axis]), volume(x.dims[axis:])))
+
+
+@emits("Reshape")
+def reshape(node: Node, code: Emitter) -> Operand:
+    x = code.operand(node.inputs[0])
+    if code.knows_shape(node.output):
+        dims = code.shape(node.output)
+        for dim in dims:
+            code.require_at_least(dim, 0, "a size would be {}, which is below {}.")
+        return _in_shape(code, x, dims)
+    entries = list(code.integers(node.inputs[1]))
+    for axis, (entry, own) in enumerate(zip(entries, x.dims)):
+        if not node.attributes.get("allowzero") and not at_least(entry, 1):
+            choice = f"{code.c(entry)} ? {code.c(entry)} : {code.c(own)}"
+            is_fixed = isinstance(entry, int)
+            entries[axis] = (entry or own) if is_fixed else code.sizes.variable(choice, signed=True)
+    total, texts = volume(x.dims), list(map(code.c, entries))
+    # In floating point, where a product cannot wrap around to the right number.
+    stated = " * ".join(["1.0", *(f"({text} == -1 ? 1 : {text})" for text in texts)])
+    open_axes = " + ".join(["0", *(f"({text} == -1)" for text in texts)])
+    test = f"fabs({stated}) < 0x1p62 && {open_axes} <= ({stated} != 0)"
+    code.require(test, "its {} elements do not fit the shape that is asked for.", total)
+    rest = f"ow_floor_divide({code.c(total)}, (int64_t)({stated}))"
+    dims = tuple(
+        entry
+        if at_least(entry, 0)
+        else code.size(code.sizes.variable(f"{text} == -1 ? {rest} : {text}", signed=True))
+        for entry, text in zip(entries, texts)
+    )
+    return _in_shape(code, x, dims)
+
+
+@emits("Squeeze", "Unsqueeze")
+def squeeze(node: Node, code: Emitter) -> View:
+    x, rank = code.view(node.inputs[0]), node.output.rank
+    if rank is None:
+        raise Unsupported("The rank of its result is known only at run time.")
+    if code.knows_shape(node.output):
+        return stored(code, _in_shape(code, x, code.shape(node.output)))
+    axes = list(map(code.c, checked_axes(code, node.input(1), max(rank, x.rank))))
+    sizes = f"({code.c(x.dims)})"
+    if node.op == "Squeeze":
+        for each in axes:
+            code.require(f"{sizes}[{each}] == 1", "an axis to drop does not have size 1.")
+        return code.reshaped(x, without_axes(code, x.dims, axes))
+    dims = []
+    for axis in range(rank):
+        is_new = " || ".join(f"{each} == {axis}" for each in axes)
+        index = " - ".join([str(axis), *(f"({each} < {axis})" for each in axes)])
+        dims.append(code.sizes.variable(f"{is_new} ? 1 : {sizes}[{index}]"))
+    return code.reshaped(x, dims)
+
+
+def without_axes(code: Emitter, dims: Shape, axes: Sequence[str]) -> list[Dim]:
+    """`axes` are C expressions for checked axes."""
+    # Where each would lie among the axes that stay.
+    places = [" - ".join([axis, *(f"({other} < {axis})" for other in axes)]) for axis in axes]
+    return [
+        code.sizes.variable(f"({code.c(dims)})[{' + '.join([str(axis), *skipped])}]")
+        for axis in range(len(dims) - len(axes))
+        for skipped in [[f"({place} <= {axis})" for place in places]]
+    ]
+
+
+@emits("Expand")
+def expand(node: Node, code: Emitter) -> View:
+    x = code.view(node.inputs[0])
+    wanted = [code.size(entry) for entry in code.integers(node.inputs[1])]
+    is_known = code.knows_shape(node.output)
+    dims = code.shape(node.output) if is_known else broadcast_shape(x.dims, wanted)
+    code.require_broadcast(tuple(wanted), dims)
+    code.require_countable(dims)
+    return code.stretched(x, dims)
+
+
+@emits("Tile")
+def tile(node: Node, code: Emitter) -> View:
+    x = code.view(node.inputs[0])
+    repeats = [code.size(entry) for entry in code.integers(node.inputs[1])]
+    code.require_countable([*repeats, *x.dims])
+    result = target = code.allocate(x.dtype, list(map(times, repeats, x.dims)), x.order)
+    source, pairs = x, [axis for axis in range(x.rank) if repeats[axis] != 1]
+    for axis in reversed(pairs):
+        target, source = target.split(axis, repeats[axis], x.dims[axis]), source.unsqueezed(axis)
+    code.copy(target, source.stretched(target.dims))
+    return result
+
+
+@emits("Slice")
+def slice_(node: Node, code: Emitter) -> View:
+    x = code.view(node.inputs[0])
+    starts, ends = code.integers(node.inputs[1]), code.integers(node.inputs[2])
+    axes = checked_axes(code, node.input(3), x.rank) or range(len(starts))
+    steps = code.integers(node.input(4)) or [1] * len(starts)
+    whole: list[Sequence[Dim]] = [[0] * x.rank, x.dims, [1] * x.rank]
+    spread = [for_each_axis(code, axes, *pair) for pair in zip((starts, ends, steps), whole)]
+    is_known = code.knows_shape(node.output)
+    for axis, (size, start, end, step) in enumerate(zip(x.dims, *spread)):
+        if (start, end, step) == (0, size, 1):
+            continue
+        first, length = None, None
+        if is_known and isinstance(step, int):
+            first, length = cut(size, start, end, step).first, code.shape(node.output)[axis]
+        if first is None or length is None or not code.sizes.knows(first):
+            first, length = _cut_at_run_time(code, size, start, end, step)
+        x = x.sliced(axis, first, length, 1 if length == 1 else step)
+    return x
+
+
+def _cut_at_run_time(code: Emitter, size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
+    whole, by = code.c(size), code.c(step)
+    code.require(f"{by} != 0", "a step is 0.")
+    begin, stop = (f"({at} < 0 ? {at} + {whole} : {at})" for at in map(code.c, (start, end)))
+    highest = f"{whole} - ({by} < 0)"
+    first = code.sizes.variable(f"ow_min(ow_max({begin}, 0), {highest})", signed=True)
+    # Going backward, onnxruntime reads the largest integers as the front.
+    stop = f"({by} < 0 && {code.c(end)} >= INT32_MAX ? -1 : {stop})"
+    span = f"ow_min(ow_max({stop}, -({by} < 0)), {highest}) - {code.c(first)}"
+    return first, code.sizes.variable(f"ow_max(-ow_floor_divide(-({span}), {by}), 0)")
+
+
+@emits("Split")
+def split(node: Node, code: Emitter) -> list[Operand | None]:
+    x = code.view(node.inputs[0])
+    axis = node.attributes.get("axis", 0) % x.rank
+    lengths = code.integers(node.input(1)) or [code.shape(value)[axis] for value in node.outputs]
+    parts: list[Operand | None] = []
+    first: Dim = 0
+    for length in map(code.size, lengths):
+        parts.append(x.sliced(axis, first, length))
+        first = plus(first, length)
+    code.require_same(first, x.dims[axis], "its parts add up to {}, but the axis has size {}.")
+    return parts
+
+
+@emits("Concat")
+def concat(node: Node, code: Emitter) -> View:
+    parts = [code.operand(value) for value in node.inputs]
+    dims = code.shape(node.output)
+    axis = node.attributes["axis"] % len(dims)
+    result = code.allocate(parts[0].dtype, dims, order_of(parts, dims))
+    first: Dim = 0
+    for part in parts:
+        for index, (own, wanted) in enumerate(zip(part.dims, dims)):
+            if index != axis:
+                code.require_same(own, wanted)
+        write_into(code, result.sliced(axis, first, part.dims[axis]), part)
+        first = plus(first, part.dims[axis])
+    return result
+
+
+@emits("DepthToSpace", "SpaceToDepth")
+def move_blocks(node: Node, code: Emitter) -> View:
+    x, block = code.view(node.inputs[0]), node.attributes["blocksize"]
+    result = code.allocate(x.dtype, code.shape(node.output), x.order)
+    deep, wide = (x, result) if node.op == "DepthToSpace" else (result, x)
+    channels, (height, width) = wide.dims[1], deep.dims[2:]
+    wide = wide.split(3, width, block).split(2, height, block)
+    if node.attributes.get("mode", "DCR") == "DCR":
+        deep = deep.split(1, block * block, channels).split(1, block, block)
+        deep = deep.permuted((0, 3, 4, 1, 5, 2))
+    else:
+        deep = deep.split(1, channels, block * block).split(2, block, block)
+        deep = deep.permuted((0, 1, 4, 2, 5, 3))
+    code.copy(*((wide, deep) if node.op == "DepthToSpace" else (deep, wide)))
+    return result
+
+
+@emits("ConstantOfShape")
+def constant_of_shape(node: Node, code: Emitter) -> View:
+    dims = [code.size(entry) for entry in code.integers(node.inputs[0])]
+    code.require_countable(dims)
+    value = node.attributes.get("value")
+    fill = View.of(np.zeros((), np.float32) if value is None else value.array().reshape(()))
+    return fill.stretched(dims)
