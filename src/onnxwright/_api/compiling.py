@@ -21,6 +21,7 @@ from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._native.backend import backend_target
 from onnxwright._native.cpu import find_cpu, runs_here
 from onnxwright._native.interface import choose_tag
+from onnxwright._native.refusals import not_compilable
 from onnxwright._native.source_folder import StagedSources
 from onnxwright._native.sources import Recipe, require_passable, write_sources
 from onnxwright._native.toolchain import build_library, find_compiler
@@ -66,8 +67,7 @@ def compile(
         examination, notes = _without_defaults(examination)
         conditions = [condition for condition, _ in examination.inference.root.conditions]
         goal = goal_for(examination.model, None, backend_target())
-        verdict = "The model cannot be compiled."
-        job = Job(examination, goal, staged, set(), report, on_disk=False, verdict=verdict)
+        job = Job(examination, goal, staged, set(), report, on_disk=False, refuse=not_compilable)
         require_passable(job.signature)
         job.run()
         recipe = Recipe(chosen, compiler.machine, tag, job.signature, conditions)

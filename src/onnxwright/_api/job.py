@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx import ValueInfoProto
 
-from onnxwright._api.pipeline import Transformation, listing, refusal
+from onnxwright._api.pipeline import Transformation, refusal
 from onnxwright._api.signatures import entry, inferred_outputs, require_as_precise, signature_of
 from onnxwright._check import Examination
 from onnxwright._check.annotations import corrected
@@ -20,7 +20,7 @@ from onnxwright._io import Document, StagedModel
 from onnxwright._ir import Model
 from onnxwright._ir.calls import count_operators
 from onnxwright._ir.to_proto import model_to_proto
-from onnxwright._lowering import Goal
+from onnxwright._lowering import Goal, Obstacle
 from onnxwright._ops import Inference
 from onnxwright._precision import Halving
 from onnxwright._results import Signature, Verification
@@ -31,7 +31,7 @@ _MOST_BAD_RULES = 3
 class Job:
     """Simplifies a checked model into a staged file, as often as verification demands.
 
-    `verdict` heads a refusal for which the user has no other opset to choose.
+    `refuse` words the error for a goal whose opset and target the user cannot choose.
     """
 
     def __init__(
@@ -43,12 +43,12 @@ class Job:
         progress: Callable[[str], None],
         *,
         on_disk: bool,
-        verdict: str | None = None,
+        refuse: Callable[[list[Obstacle]], ModelError] | None = None,
     ) -> None:
         inference = examination.inference
         self.source, self._unused = examination.document, [inference]
         self.staged, self.skip, self.progress, self.on_disk = staged, skip, progress, on_disk
-        self.goal, self._verdict = goal, verdict
+        self.goal, self._refuse = goal, refuse
         self.signature = signature_of(inference)
         self.outputs = _declared_outputs(inference)
         self.notes: list[str] = []
@@ -65,8 +65,8 @@ class Job:
         if model.proto.training_info:
             self.notes = ["The model holds a training step that reads its graph, so that stays."]
         elif (obstacles := self.transformation.apply(inference)) and goal:
-            if self._verdict:
-                raise listing(self._verdict, obstacles)
+            if self._refuse:
+                raise self._refuse(obstacles)
             raise refusal(obstacles, goal, lambda: Examination(self.source).inference)
         model.graph.declared_outputs = self.outputs
         require_as_precise(self.signature, _signature_after(model))

@@ -115,6 +115,9 @@ def _objected(model: Model, goal: Goal) -> list[Obstacle]:
 
 def refusal(obstacles: list[Obstacle], goal: Goal, fresh: Callable[[], Inference]) -> ModelError:
     """`fresh` gives the model anew, to find the lowest opset that would do."""
+    findings = [
+        Defect(Fault("not-expressible", reason, node)).finding() for node, reason in obstacles
+    ]
     higher = range(goal.opset + 1, min(PIVOT + 1, goal.target.opsets.stop if goal.target else 99))
 
     def works(opset: int) -> bool:
@@ -125,11 +128,4 @@ def refusal(obstacles: list[Obstacle], goal: Goal, fresh: Callable[[], Inference
     verdict = f"The model cannot be expressed in {where}."
     if lowest < len(higher):
         verdict += f" The lowest opset that works is {higher[lowest]}."
-    return listing(verdict, obstacles)
-
-
-def listing(verdict: str, obstacles: list[Obstacle]) -> ModelError:
-    findings = [
-        Defect(Fault("not-expressible", reason, node)).finding() for node, reason in obstacles
-    ]
     return ModelError("\n".join([verdict, *map(str, findings)]), findings)

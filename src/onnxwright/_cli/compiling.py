@@ -71,6 +71,5 @@ def _show(result: onnxwright.CompileResult) -> None:
     tagged = f", tagged '{result.tag}'" if result.tag else ""
     nodes = counted(result.nodes_after, "node")
     say(f"\nCompiled {nodes} for {result.cpu} with {result.compiler}{tagged}.")
-    for note in result.notes:
-        say(f"Note: {note}")
+    summaries.show_notes(result.notes)
     summaries.show_verification(result.verification)

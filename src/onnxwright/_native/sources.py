@@ -16,6 +16,7 @@ from onnxwright._native.cpu import Cpu
 from onnxwright._native.generator import generate
 from onnxwright._native.interface import interface_source, model_header
 from onnxwright._native.record import ELEMENTS, Record
+from onnxwright._native.refusals import VERDICT
 from onnxwright._native.toolchain import Unit
 from onnxwright._results import Signature, SignatureEntry
 from onnxwright._version import __version__
@@ -48,7 +49,7 @@ def require_passable(signature: Signature) -> None:
             elif len(entry.dims or ()) > MOST_AXES:
                 problems.append(f"{subject} has more than {MOST_AXES} axes.")
     if problems:
-        raise ModelError("\n  ".join(["The model cannot be compiled.", *problems]))
+        raise ModelError("\n  ".join([VERDICT, *problems]))
 
 
 def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit], Signature]:
@@ -86,9 +87,7 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
 def _output(name: str, value: Value, promised: SignatureEntry | None) -> SignatureEntry:
     """The original's entry, unless that lacks the type or the rank that the code relies on."""
     if value.shape is None or value.dtype not in _TYPE_NAMES:
-        raise ModelError(
-            f"The model cannot be compiled: output '{name}' has no known rank or type."
-        )
+        raise ModelError(f"{VERDICT} Output '{name}' has no known rank or type.")
     type = _TYPE_NAMES[value.dtype]
     if promised and promised.dims is not None and len(promised.dims) == len(value.shape):
         return replace(promised, type=type)
