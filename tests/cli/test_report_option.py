@@ -62,6 +62,12 @@ def test_a_result_that_differs_is_reported(monkeypatch):
     assert report().startswith("# Failed: the result differs") and "out.onnx" not in files()
 
 
+def test_models_that_differ_are_reported():
+    onnx.save(graph(TEXT.replace("y = MatMul", "y = Gemm <alpha = 1.05>"), w=(32, 32)), "b.onnx")
+    assert run("verify in.onnx b.onnx --report r.md") == 1
+    assert "● MatMul 'layer'" in report() and "● Gemm 'layer'" in report() and "▲" in report()
+
+
 def test_a_model_that_is_overwritten_is_still_drawn_as_it_was():
     model = graph(TEXT, w=(32, 32))
     model.graph.value_info.append(onnx.helper.make_tensor_value_info("i", 1, [7]))

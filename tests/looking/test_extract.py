@@ -113,6 +113,13 @@ def test_unknown_types_and_ranks():
     assert result.notes == [] and result.signature.outputs[0].dims == [2, 2]
 
 
+def test_a_cut_at_an_output_keeps_its_declaration():
+    model = graph(
+        "(float[4] x, int64[N] k) => (float[?, ?] r, y) { r = Reshape (x, k) y = Neg (r) }"
+    )
+    onnx.checker.check_model(onnxwright.extract(model, inputs="r", outputs="y").model)
+
+
 def test_only_the_errors_inside_the_part_are_reported():
     model = graph("(float[2, 4] x) => (y) { r = Relu (x) m = MatMul (r, w) y = Neg (m) }", w=(5, 4))
     assert onnxwright.extract(model, outputs="r").findings == []

@@ -23,7 +23,7 @@ PATIENCE = 120
 
 @contextmanager
 def chromium(profile):
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    program = shutil.which("chromium")
     if program is None or os.name != "posix":
         pytest.skip("Chromium is not on PATH.")
     flags = [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]

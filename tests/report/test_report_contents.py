@@ -74,6 +74,14 @@ def test_models_that_were_not_to_be_run_are_not_run_for_the_plot(shown, monkeypa
     assert text.startswith("Not verified") and "Error along" not in text
 
 
+def test_a_trace_that_is_left_out_or_fails_is_noted(shown, monkeypatch):
+    result, changed = onnxwright.optimize(chain(3)), chain(3)
+    changed.graph.node[1].op_type = "Neg"
+    assert "for the plot did not pass" in shown("md", result, chain(3), changed).text
+    monkeypatch.setattr(reporting, "_MOST_NODES_TRACED", 2)
+    assert "slow beyond 2 nodes" in shown("md", result, chain(3)).text
+
+
 @FORMATS
 def test_a_real_difference(shown, suffix):
     first, second = chain(6), chain(6)

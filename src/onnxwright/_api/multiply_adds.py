@@ -189,7 +189,8 @@ class _Count:
     def _rounds(self, node: Node, scope: Scope) -> Dim:
         if node.kind == "Scan" and node.opset > 8:
             scanned = _Shapes(node, scope).input(-node.attributes["num_scan_inputs"])
-            return scanned[node.attributes.get("scan_input_axes", [0])[0]]
+            axis: int = node.attributes.get("scan_input_axes", [0])[0]
+            return scanned[axis]
         limit = node.input(0) if node.kind == "Loop" else None
         rounds = (scope.current(limit).items or [UNKNOWN])[0] if limit else UNKNOWN
         # Exporters write a `while` as a loop with the largest limit there is.

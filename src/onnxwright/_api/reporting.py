@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from onnxwright._api.documents import open_document, without_gc
 from onnxwright._api.optimizing import rules
@@ -23,6 +24,7 @@ from onnxwright._results import CompileResult, ExportResult, OptimizeResult, Ver
 from onnxwright._verify import GivenInputs
 
 _FORMATS = {".html": "html", ".htm": "html", ".md": "md", ".markdown": "md"}
+_MOST_NODES_TRACED = 10_000
 
 
 def report_format(path: str | os.PathLike[str], *models: Source | None) -> str:
@@ -76,13 +78,9 @@ def report(
         seconds=seconds or (result.seconds if isinstance(result, ExportResult) else {}),
         rule_summaries=rules(),
     )
-    if model is not None and other is not None and _lacks_trace(result):
-        try:
-            page.trace = verify(
-                model, other, inputs=inputs, input_shapes=input_shapes, dims=dims, trace=True
-            )
-        except OnnxwrightError as error:
-            page.own_notes.append(f"The error could not be traced. {error}")
+    if model is not None and other is not None and isinstance(result, OptimizeResult):
+        options = {"inputs": inputs, "input_shapes": input_shapes, "dims": dims}
+        page.trace = _trace(result, model, other, options)
     with StagedModel(path) as staged:
         try:
             staged.path.write_bytes(rendered(page, format).encode())
@@ -96,8 +94,19 @@ def _side(document: Document) -> Side:
     return Side(signature_of(examination.inference), operators, Atlas(examination))
 
 
-def _lacks_trace(result: Outcome) -> bool:
+def _trace(
+    result: OptimizeResult, model: Source, other: Source, options: dict[str, Any]
+) -> Verification | None:
     """Models that the user did not have run are not run for a report either."""
-    if not isinstance(result, OptimizeResult):
-        return False
-    return result.verification.status == "passed" and not result.verification.errors_along
+    if result.verification.status != "passed" or result.verification.errors_along:
+        return None
+    if result.nodes_before > _MOST_NODES_TRACED:
+        reason = (
+            f"That is slow beyond {_MOST_NODES_TRACED:,} nodes."
+            " `onnxwright verify --report` on the two models does it."
+        )
+        return Verification(status="skipped", reason=reason)
+    try:
+        return verify(model, other, trace=True, **options)
+    except OnnxwrightError as error:
+        return Verification(status="skipped", reason=str(error))

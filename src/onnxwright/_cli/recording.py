@@ -66,7 +66,7 @@ def recorded(
             remark = f"Wrote the report {report}."
         except onnxwright.UsageError as error:
             remark = f"warning: There is no report. {error}"
-        except KeyboardInterrupt:
+        except BaseException:
             complain(f"Stopped after {command} had finished. Only the report is missing.")
             raise
     complain(remark)

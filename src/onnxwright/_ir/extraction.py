@@ -28,10 +28,11 @@ def extracted(model: Model, inputs: Sequence[Value], outputs: Sequence[Value]) -
     # The part borrows the model's nodes and values, and links nothing to them.
     part = Graph(whole.opsets)
     part.nodes = {node: None for node in whole.nodes if node in nodes}
-    part.inputs = [*map(_as_input, cut), *(value for value in whole.inputs if value in sources)]
+    declared = dict(zip(whole.outputs, whole.declared_outputs))
+    part.inputs = [_as_input(value, declared.get(value, value.declared)) for value in cut]
+    part.inputs += [value for value in whole.inputs if value in sources]
     part.initializers = {value: None for value in whole.initializers if value in sources}
     part.result.inputs = list(dict.fromkeys(outputs))
-    declared = dict(zip(whole.outputs, whole.declared_outputs))
     part.declared_outputs = [_declaration(v, declared.get(v, v.declared)) for v in part.outputs]
     part.proto = _shell(whole.proto, part, {value.name for value in sources})
 
@@ -67,9 +68,9 @@ def _declaration(value: Value, declared: ValueInfoProto | None) -> ValueInfoProt
     return result
 
 
-def _as_input(value: Value) -> Value:
+def _as_input(value: Value, declared: ValueInfoProto | None) -> Value:
     stand_in = Value(value.name)
-    stand_in.is_input, stand_in.declared = True, _declaration(value, value.declared)
+    stand_in.is_input, stand_in.declared = True, _declaration(value, declared)
     if not stand_in.declared.type.WhichOneof("value"):
         raise UsageError(f"The type of '{value.name}' is unknown, so it cannot be an input.")
     return stand_in

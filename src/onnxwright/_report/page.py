@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from onnxwright._errors import ModelError, VerificationError
 from onnxwright._report.neighbourhood import Atlas, Neighbourhood
 from onnxwright._report.plot import Plot
-from onnxwright._report.text import byte_count
+from onnxwright._report.text import byte_count, shortened
 from onnxwright._report.verdict import Outcome, Verdict, verdict_on
 from onnxwright._results import (
     CheckResult,
@@ -67,7 +67,6 @@ class Page:
     rule_summaries: Mapping[str, str]
     trace: Verification | None = None
     """A comparison that was made for the plot alone."""
-    own_notes: list[str] = field(default_factory=list)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -108,12 +107,13 @@ class Page:
         figures, result = [], self.conversion
         if result:
             nodes, size = (result.nodes_before, result.nodes_after), result.bytes_before
+            growth = "" if isinstance(result, CompileResult) else _change(size, result.bytes_after)
             figures += [
                 Figure("Nodes", f"{nodes[1]:,}", f"from {nodes[0]:,}{_change(*nodes)}"),
                 Figure(
                     "Size",
                     byte_count(result.bytes_after),
-                    f"from {byte_count(size)}{_change(size, result.bytes_after)}",
+                    f"from {byte_count(size)}{growth}",
                 ),
             ]
         elif self.operators:
@@ -133,14 +133,20 @@ class Page:
 
     @property
     def notes(self) -> list[str]:
-        holders = (self.conversion or self.outcome, self.verification)
+        result = self.conversion
+        holders = (result or self.outcome, self.verification)
         noted = (OptimizeResult, CheckResult, Verification)
         notes = [note for each in holders if isinstance(each, noted) for note in each.notes]
         if self.verification and self.verification.repro:
             notes.append(
                 f"A small model that shows the difference is in {self.verification.repro}."
             )
-        return list(dict.fromkeys([*notes, *self.own_notes]))
+        if self.trace and self.trace.status == "skipped":
+            notes.append(f"The error along the network was not traced. {self.trace.reason}")
+        # The trace knows nothing of float16's tolerance.
+        if self.trace and self.trace.status == "failed" and not (result and result.fp16):
+            notes.append(f"The closer comparison for the plot did not pass: {self.trace.reason}")
+        return list(dict.fromkeys(notes))
 
     @property
     def sides(self) -> list[str]:
@@ -211,9 +217,10 @@ class Page:
             "Value": found.value,
             "Its error": None if found.error is None else f"{found.error:.1e}",
             "Its inputs' error": None if found.input_error is None else f"{found.input_error:.1e}",
-            "Shapes": ", ".join(f"{name} {shape}" for name, shape in found.shapes.items()),
+            "Shapes": ", ".join(f"{shortened(n, 24)} {shape}" for n, shape in found.shapes.items()),
             "Done in one step": ", ".join(found.merged),
             "Counterpart": found.counterpart if found.counterpart != found.node else None,
+            "Also differing": ", ".join(found.later),
         }
         return {label: text for label, text in facts.items() if text}
 
