@@ -87,16 +87,19 @@ def _candidate(
             if library:
                 yield InChild(process, original, _compile_unverified, library, foreign=True)
             else:
-                yield InChild(process, original, ready=original.binary_path)
+                # A runtime may refuse data files behind links, which a copy does not have.
+                as_it_is = None if original.data_files else original.binary_path
+                yield InChild(process, original, ready=as_it_is)
     except RuntimeMissing as missing:
         raise UsageError(f"{missing}.") from None
 
 
 def _library(given: str | os.PathLike[str]) -> Path:
-    path = Path(given)
+    path, head = Path(given), b""
     try:
-        with path.open("rb") if path.is_file() else open(os.devnull, "rb") as file:
-            head = file.read(4)
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(4)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if head not in (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ\x90\0"):

@@ -21,6 +21,7 @@ from onnxwright._cli.options import (
 )
 from onnxwright._cli.recording import recorded
 from onnxwright._cli.terminal import say, say_json, say_table
+from onnxwright._report.text import run_text
 from onnxwright._results import Divergence, Verification
 
 _MOST_LISTED = 6
@@ -74,15 +75,22 @@ def verify(
     if json:
         say_json(result.to_json())
     else:
-        _show(result)
+        _show(result, runtime)
     raise Exit(int(result.status == "failed" or (strict and result.status == "skipped")))
 
 
-def _show(result: Verification) -> None:
-    summaries.show_verification(replace(result, first_divergence=None, notes=[]))
+def _show(result: Verification, runtime: str | None) -> None:
+    if runtime and result.status == "failed":
+        say(f"The runtimes disagree. {result.reason}", "bad")
+        for run in result.runs:
+            say(f"  {run_text(run)}")
+    else:
+        summaries.show_verification(replace(result, first_divergence=None, notes=[]))
     if result.first_divergence:
         _show_divergence(result.first_divergence)
     summaries.show_notes(result.notes)
+    if runtime in ("openvino", "opencv") and result.status == "failed":
+        say(f"`onnxwright optimize --target {runtime}` avoids the faults that are known of it.")
     if result.repro:
         script = shlex.quote(str(Path(result.repro, "repro.py")))
         say(f"Saved a small case. To see the difference: python {script}")
@@ -95,10 +103,10 @@ def _show_divergence(found: Divergence) -> None:
         error += f", and {found.input_error:.1e} before it"
     facts = [
         ("Module", found.module),
-        ("Value", f"{found.value}: {found.detail}"),
+        ("Value", found.kind != "failure" and f"{found.value}: {found.detail}"),
         ("Error", error),
         ("Shapes", ", ".join(f"{name} {shape}" for name, shape in found.shapes.items())),
-        ("One step with", _listed([each for each in found.merged if each != found.node])),
+        ("Together with", _listed([each for each in found.merged if each != found.node])),
         ("In B", found.counterpart != found.node and found.counterpart),
         ("Also differing", _listed(found.later)),
     ]

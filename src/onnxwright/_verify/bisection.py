@@ -10,20 +10,19 @@ from __future__ import annotations
 import re
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxwright._errors import UsageError
-from onnxwright._ir import Node, Value, dtypes
-from onnxwright._results import Divergence
-from onnxwright._verify.blame import module_of
+from onnxwright._ir import Node, Value
+from onnxwright._verify.blame import MOST_NAMED, divergence_at, named_in
 from onnxwright._verify.candidates import CandidateFailure, InChild
 from onnxwright._verify.cases import Case, Diagnosis, Piece, piece_of
 from onnxwright._verify.comparison import CLEAR, NOISE_FACTOR, Distance, result_distance
-from onnxwright._verify.intermediates import downstream, is_watchable, region, varying
-from onnxwright._verify.locating import MOST_NAMED, finite
+from onnxwright._verify.intermediates import data_values, is_watchable, region
 from onnxwright._verify.probe import RunFailure, nudged, opened
 from onnxwright._verify.reference import Reference, Trial
 
@@ -53,15 +52,9 @@ class Bisection:
     ) -> None:
         self.reference, self.candidate, self.trial = reference, candidate, trial
         self.tolerance, self.failure, self.progress = tolerance, failure, progress
-        model, self._errors = reference.model, dict[Value, float]()
-        flowing = downstream(model.graph, model.required_inputs, ("Shape", "Size"))
+        self._errors: dict[Value, float] = {}
         # Runtimes work out sizes while they load a model, and cannot take or return those.
-        self._cuttable = {
-            value
-            for value in varying(model)
-            if is_watchable(value) and value.dtype
-            if value in flowing or value.dtype in dtypes.FLOATS or (value.rank or 0) > 1
-        }
+        self._cuttable = {v for v in data_values(reference.model) if is_watchable(v) and v.dtype}
 
     def run(self, ends: Sequence[Value], uncompared: Collection[str]) -> Diagnosis:
         self._uncompared = uncompared
@@ -75,35 +68,30 @@ class Bisection:
             return Diagnosis(notes=[note])
         node, prefix = self._shortest_prefix(ends, whole)
         kept, least = self._shortest_suffix(prefix)
-        value = next((v for v in least.values if v.producer is node), least.values[0])
-        if (node := value.producer) is None:
+        if self.failure:
+            nodes = region(least.values, lambda v: v.name in least.piece.feeds)[0]
+            node = named_in(self.failure, nodes) or node
+        else:
+            node = least.values[0].producer
+        if node is None:
             return Diagnosis()
-
-        def cases() -> Iterator[Case]:
-            yield from (Case(each.piece, None, each.limit) for each in (least, prefix, whole))
-
-        grown = len(kept) > 1 and least.apart.error < CLEAR * least.limit
-        known = least.piece.feeds | least.results
-        shapes = {
-            each.name: list(shape)
-            for each in (*node.inputs, value)
-            for shape in [getattr(known.get(each.name), "shape", each.fact.static_shape)]
-            if each.name and shape is not None
-        }
+        value = next((each for each in least.values if each.producer is node), node.output)
         errors = [self._errors[each] for each in node.inputs if each in self._errors]
-        divergence = Divergence(
-            node=node.label,
-            value=value.name,
-            detail=least.apart.detail,
-            operator=node.kind,
-            module=module_of(node),
-            shapes=shapes,
-            error=finite(least.apart.error),
-            input_error=finite(max(errors)) if errors else None,
+        grown = len(kept) > 1 and least.apart.error < CLEAR * least.limit
+        divergence = replace(
+            divergence_at(node, value, least.apart, max(errors, default=np.inf), self._seen(node)),
             kind="failure" if self.failure else "rounding" if grown else "fault",
             merged=[each.label for each in kept[-MOST_NAMED:]] if kept[1:] and not grown else [],
         )
-        return Diagnosis(divergence, cases=cases)
+        cases = [Case(each.piece, None, each.limit) for each in (least, prefix, whole)]
+        return Diagnosis(divergence, cases=cases.__iter__)
+
+    def _seen(self, node: Node) -> dict[str, Any]:
+        watch = [value.name for value in (*node.inputs, *node.outputs) if is_watchable(value)]
+        try:
+            return self.trial.feeds | self.reference.rerun([self.trial], watch)[0].results
+        except RunFailure:
+            return self.trial.feeds
 
     def _steps(self, ends: Sequence[Value]) -> list[Node]:
         nodes = region(ends, lambda _: False)[0]

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from onnxwright._ir import Array, Node, Tensor, Value, dtypes
+from onnxwright._results import Divergence
+from onnxwright._verify.comparison import Distance
 from onnxwright._verify.intermediates import region
 
+MOST_NAMED = 40
 _SAMPLED = 1024
 
 
@@ -64,7 +69,38 @@ def _lacking(weight: Tensor, stored: Sequence[Tensor]) -> float:
     return float(weight.size * (1 - found.mean()))
 
 
-def module_of(node: Node) -> str | None:
+def named_in(message: str, nodes: Sequence[Node]) -> Node | None:
+    """The node that a runtime's complaint speaks of. A short name may be in it by chance."""
+    named = [
+        node
+        for node in nodes
+        if len(node.name) > 3 and node.name != node.op and node.name in message
+        if re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", message)
+    ]
+    return max(named, key=lambda node: len(node.name), default=None)
+
+
+def divergence_at(
+    node: Node, value: Value, apart: Distance, input_error: float, seen: Mapping[str, Any]
+) -> Divergence:
+    """`seen` has something with a shape for the values that were looked at."""
+    shapes = {
+        each.name: getattr(seen.get(each.name), "shape", each.fact.static_shape)
+        for each in (*node.inputs, value)
+    }
+    return Divergence(
+        node=node.label,
+        value=value.name,
+        detail=apart.detail,
+        operator=node.kind,
+        module=_module(node),
+        shapes={name: list(shape) for name, shape in shapes.items() if name and shape is not None},
+        error=apart.error if math.isfinite(apart.error) else None,
+        input_error=input_error if math.isfinite(input_error) else None,
+    )
+
+
+def _module(node: Node) -> str | None:
     """PyTorch's newer exporter records it, and the older one spells it in the node's name."""
     for entry in node.proto.metadata_props if node.proto else ():
         if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 10_000:

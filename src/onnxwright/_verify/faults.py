@@ -100,8 +100,9 @@ class FaultSearch:
         jumps = [
             value
             for value in self.differing_before(ends)
-            if value not in ends
-            and self.pairing.errors[value] > max(self._clear / 10, 2 * self.input_error(value))
+            if value not in self.reference.graph.outputs
+            and self.pairing.errors.get(value, 0)
+            > max(self._clear / 10, 2 * self.input_error(value))
         ]
         for suspect in islice(self._suspects(jumps, ends, self._clear), _MOST_EXPERIMENTS):
             if self._effect(suspect, ends, magnified=True):
@@ -122,13 +123,24 @@ class FaultSearch:
             for position, suspect in enumerate(suspects):
                 if self._heals(suspect.value, ends):
                     continue
-                following = suspects[position + 1 :]
-                suspect.later = [s.value for s in following if s.own_error.error > self._clear]
+                suspect.later = self._confirmed(suspects[position + 1 :])
                 yield suspect
                 if suspect.value not in twins:  # What followed was computed from a false twin.
                     done = batch.index(suspect.value) + 1
                     break
             pending = pending[done:]
+
+    def _confirmed(self, suspects: Sequence[Suspect]) -> list[Value]:
+        """A false twin is followed by a second suspect, which makes up for it."""
+        twins = self.pairing.twins
+        values = {each.value for each in suspects}
+        feeding = {value for each in suspects for value in each.arrays if value is not each.value}
+        return [
+            each.value
+            for each in suspects
+            if self._clear < each.own_error.error < math.inf and each.value in twins
+            if each.value not in feeding and values.isdisjoint(each.arrays.keys() - {each.value})
+        ]
 
     def _replayed(self, batch: list[Value], least: float) -> list[Suspect]:
         twins, feeds = self.pairing.twins, self.trial.feeds
@@ -214,9 +226,11 @@ class FaultSearch:
                 own = moved[value]
                 if own.dtype != theirs.dtype:
                     return None if magnified else math.inf
+                if value in ends:
+                    return suspect.own_error.error
                 still = replay({value: own}, feeds)
                 if not magnified:
-                    return _furthest(ends, still, moved)
+                    return max(_distances(ends, still, moved), default=0.0)
                 if own.shape != theirs.shape:
                     return None
                 if own.dtype.kind == "f":
@@ -224,9 +238,10 @@ class FaultSearch:
                     with np.errstate(all="ignore"):
                         far = (own + gain * (theirs.astype(float) - own)).astype(own.dtype)
                     moved = replay({value: np.where(np.isfinite(far), far, theirs)}, feeds)
-                noise = _furthest(ends, still, replay(self._nudged({value: own}), feeds))
-                effect = _furthest(ends, still, moved)
-                return effect if effect > max(self.tolerance / 10, 4 * noise) else 0.0
+                noises = _distances(ends, still, replay(self._nudged({value: own}), feeds))
+                effects = zip(_distances(ends, still, moved), noises)
+                least = self.tolerance / 10
+                return max((e for e, noise in effects if e > max(least, 4 * noise)), default=0.0)
         except RunFailure:
             # The first model cannot go on from it, whereas the other side does.
             if magnified or not math.isinf(max(pairing.errors.get(v, 0) for v in ends or [value])):
@@ -250,5 +265,7 @@ class FaultSearch:
         return True
 
 
-def _furthest(values: Sequence[Value], first: dict[Value, Any], second: dict[Value, Any]) -> float:
-    return max((distance(first[v], second[v]).error for v in values), default=0.0)
+def _distances(
+    values: Sequence[Value], first: dict[Value, Any], second: dict[Value, Any]
+) -> list[float]:
+    return [distance(first[value], second[value]).error for value in values]

@@ -97,6 +97,16 @@ def varying(model: Model) -> dict[Value, None]:
     return {value: None for value in model.graph.values() if value in reached}
 
 
+def data_values(model: Model) -> set[Value]:
+    """The varying values but for sizes, and what is worked out from them for a reshape."""
+    flowing = downstream(model.graph, model.required_inputs, ("Shape", "Size"))
+    return {
+        value
+        for value in varying(model)
+        if value in flowing or value.dtype in dtypes.FLOATS or (value.rank or 0) > 1
+    }
+
+
 def is_watchable(value: Value) -> bool:
     """Whether a runtime can be expected to return it as an array of numbers."""
     plain = type(value.fact) is Fact and (value.dtype in dtypes.NATIVE or not value.dtype)

@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from onnxwright._errors import UsageError
-from onnxwright._ir import Model, Node, Value, dtypes
+from onnxwright._ir import Model, Node, Value
 from onnxwright._results import Divergence
-from onnxwright._verify.blame import culprit, module_of
+from onnxwright._verify.blame import MOST_NAMED, culprit, divergence_at
 from onnxwright._verify.candidates import Candidate
 from onnxwright._verify.cases import Case, Diagnosis, piece_of
-from onnxwright._verify.comparison import distance, tolerance_of
+from onnxwright._verify.comparison import Distance, distance, tolerance_of
 from onnxwright._verify.faults import FaultSearch, Suspect
-from onnxwright._verify.intermediates import downstream, region, varying
+from onnxwright._verify.intermediates import data_values, region, varying
 from onnxwright._verify.pairing import order_of, paired
 from onnxwright._verify.probe import RunFailure
 from onnxwright._verify.reference import Reference, Trial
-
-MOST_NAMED = 40
 
 
 class Locator:
@@ -36,7 +35,7 @@ class Locator:
     ) -> None:
         self.reference, self.candidate, self.trial = reference, candidate, trial
         self.pairing = paired(reference, candidate, theirs, trial, by_name)
-        self.tolerance = tolerance
+        self.tolerance, self._data = tolerance, data_values(reference.model)
         # A second model of a coarser type rounds more, and that is no fault.
         coarser = max(tolerance, tolerance_of(theirs.graph) or 0)
         self.search = FaultSearch(reference, candidate, trial, self.pairing, coarser)
@@ -72,37 +71,21 @@ class Locator:
 
     def _fault(self, suspect: Suspect, end: Value) -> Diagnosis:
         value, pairing = suspect.value, self.pairing
-        twin, changing = pairing.twins[value], varying(self.reference.model)
-        nodes = self._steps(value, changing)
+        changing = varying(self.reference.model)
+        nodes = self._steps(value)
         node = culprit(nodes, self._their_region(value)[0], changing)
-        later = [
-            culprit(self._steps(v, changing), (), changing) for v in suspect.later[:MOST_NAMED]
-        ]
-        divergence = Divergence(
-            node=node.label,
-            value=value.name,
-            detail=suspect.own_error.detail,
-            operator=node.kind,
-            module=module_of(node),
-            shapes=self._shapes(node, value),
-            error=finite(suspect.own_error.error),
-            input_error=finite(self.search.input_error(value)),
+        later = [culprit(self._steps(v), (), changing) for v in suspect.later[:MOST_NAMED]]
+        divergence = replace(
+            self._divergence(node, value, suspect.own_error),
             merged=[each.label for each in nodes[-MOST_NAMED:]] if nodes[1:] else [],
-            counterpart=twin.producer.label if twin.producer else None,
             later=list(dict.fromkeys(each.label for each in later if each is not node)),
         )
         return Diagnosis(divergence, pairing.listed(value), cases=lambda: self._cases(suspect, end))
 
-    def _steps(self, value: Value, changing: dict[Value, None]) -> list[Node]:
+    def _steps(self, value: Value) -> list[Node]:
         """The nodes between the value and its sources, but for those that prepare constants."""
         nodes = region([value], self.pairing.twins.__contains__)[0]
-        flowing = downstream(self.reference.graph, self.reference.graph.inputs, ("Shape", "Size"))
-        return [
-            node
-            for node in nodes
-            if node is value.producer
-            or (node.output in changing and (node.output in flowing or _is_float(node.output)))
-        ]
+        return [n for n in nodes if n is value.producer or not self._data.isdisjoint(n.outputs)]
 
     def _their_region(self, value: Value) -> tuple[list[Node], list[Value]]:
         twins = self.pairing.twins
@@ -122,27 +105,13 @@ class Locator:
         apart = distance(wanted, self.search.conformed(value, theirs[twin.name]))
         if not apart.error:  # Watching a value can keep it from being fused.
             return None
-        return Divergence(
-            node=node.label,
-            value=value.name,
-            detail=apart.detail,
-            operator=node.kind,
-            module=module_of(node),
-            shapes=self._shapes(node, value),
-            error=finite(apart.error),
-            input_error=finite(self.search.input_error(value)),
-            kind="rounding",
-            counterpart=twin.producer.label if twin.producer else None,
-        )
+        return replace(self._divergence(node, value, apart), kind="rounding")
 
-    def _shapes(self, node: Node, value: Value) -> dict[str, list[int]]:
-        shapes = {}
-        for each in (*node.inputs, value):
-            seen = self.pairing.prints.get(each) or self.trial.feeds.get(each.name)
-            shape = getattr(seen, "shape", each.fact.static_shape)
-            if each.name and shape is not None:
-                shapes[each.name] = list(shape)
-        return shapes
+    def _divergence(self, node: Node, value: Value, apart: Distance) -> Divergence:
+        seen = self.trial.feeds | {v.name: each for v, each in self.pairing.prints.items()}
+        found = divergence_at(node, value, apart, self.search.input_error(value), seen)
+        counterpart = self.pairing.twins[value].producer
+        return replace(found, counterpart=counterpart.label if counterpart else None)
 
     def _cases(self, suspect: Suspect, end: Value) -> Iterator[Case]:
         value, theirs = suspect.value, self.pairing.theirs
@@ -164,12 +133,3 @@ class Locator:
             sides = (self.reference.model, value), (self.pairing.theirs, self.pairing.twins[value])
             first, second = (piece_of(model, {}, [end], self.trial.feeds) for model, end in sides)
             yield Case(first, second, self.tolerance, math.isinf(self.pairing.errors[value]))
-
-
-def _is_float(value: Value) -> bool:
-    return value.dtype in dtypes.FLOATS
-
-
-def finite(error: float) -> float | None:
-    """JSON has no infinity."""
-    return error if math.isfinite(error) else None

@@ -173,15 +173,19 @@ class _Matcher:
         assert value.producer and twin.producer
         if own.shape != other.shape and value.producer.kind == twin.producer.kind:
             is_suggested = twin.name == value.name or twin in self._placed_alike(value)
-            if is_suggested and not self._has_equal_of_its_shape(value):
+            if is_suggested and not self._is_reshaped_anyway(value, twin):
                 return math.inf
         return apart(own, other)
 
-    def _has_equal_of_its_shape(self, value: Value) -> bool:
-        own = self.pairing.prints[value]
-        nearest, least = self.other.nearest(own, self.own.depth(value))
-        shapes = {self.pairing.their_prints[each].shape for each in nearest}
-        return least < _ALIKE and own.shape in shapes
+    def _is_reshaped_anyway(self, value: Value, twin: Value) -> bool:
+        """Whether either side has the other's shape too, as it does where reshapes were merged."""
+        mine, theirs = self.pairing.prints, self.pairing.their_prints
+        equals, least = self.other.nearest(mine[value], self.own.depth(value))
+        if least < _ALIKE and any(theirs[each].shape == mine[value].shape for each in equals):
+            return True
+        equals, least = self._nearest_of_mine(twin)
+        later = (each for each in equals if order_of(each) > order_of(value))
+        return least < _ALIKE and any(mine[each].shape == theirs[twin].shape for each in later)
 
     def _twin(self, value: Value) -> Value | None:
         own, theirs = self.pairing.prints[value], self.pairing.their_prints
@@ -196,7 +200,8 @@ class _Matcher:
         nearest, least = self.other.nearest(own, self.own.depth(value))
         if least < (_ALIKE if own.family[1] else _EQUAL) and least <= _MUCH_NEARER * error:
             found = min(nearest, key=lambda each: (theirs[each].shape != own.shape, each != best))
-            if least <= _EQUAL or self._nearest_of_mine(found)[1] >= least / 1.01:
+            is_mutual = least <= _EQUAL or self._nearest_of_mine(found)[1] >= least / 1.01
+            if is_mutual and not (best and self._is_idle_here_only(value, best, nearest)):
                 return found
         if best is None or best.producer is None or value.producer is None:
             return None
@@ -207,6 +212,13 @@ class _Matcher:
             if is_folded or (best is not named and best.producer.kind != value.producer.kind):
                 return None
         return best
+
+    def _is_idle_here_only(self, value: Value, suggested: Value, equals: list[Value]) -> bool:
+        """Whether the node changes nothing, whereas its like on the other side does."""
+        assert value.producer and suggested.producer
+        passed_on = any(self.pairing.twins.get(each) in equals for each in value.producer.inputs)
+        is_like = suggested.producer.kind == value.producer.kind and suggested not in equals
+        return passed_on and is_like and self._nearest_of_mine(suggested)[1] > _EQUAL
 
     def _inherited(self, value: Value) -> float:
         assert value.producer

@@ -124,7 +124,8 @@ class RuntimeProcess:
     def _exchange(self, request: object) -> Any:
         child = self._child
         assert child and child.stdin and child.stdout
-        watchdog = threading.Timer(self.seconds, child.kill)
+        seconds = _MOST_SECONDS if request is None else self.seconds
+        watchdog = threading.Timer(seconds, child.kill)
         watchdog.daemon, started = True, time.monotonic()
         watchdog.start()
         try:
@@ -135,8 +136,8 @@ class RuntimeProcess:
         except (EOFError, OSError, pickle.UnpicklingError):
             status = child.wait()
             self._stop()
-            if time.monotonic() - started >= self.seconds:
-                raise RuntimeRefusal(f"it gave no answer in {self.seconds:.0f} s") from None
+            if time.monotonic() - started >= seconds:
+                raise RuntimeRefusal(f"it gave no answer in {seconds:.0f} s") from None
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise RuntimeRefusal(f"it crashed ({cause})") from None
         finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +15,10 @@ from onnxwright._results import Verification
 from onnxwright._verify.bisection import Bisection
 from onnxwright._verify.candidates import Candidate, CandidateFailure, InChild, SecondModel
 from onnxwright._verify.cases import Diagnosis
-from onnxwright._verify.comparison import NOISE_FACTOR, is_telling, result_distance, tolerance_of
+from onnxwright._verify.comparison import NOISE_FACTOR, result_distance, tolerance_of
 from onnxwright._verify.feeds import GivenInputs
-from onnxwright._verify.intermediates import decisions, shared_values, thinned, upstream
+from onnxwright._verify.hiding import Hiding
+from onnxwright._verify.intermediates import is_watchable, shared_values, thinned, upstream
 from onnxwright._verify.locating import Locator
 from onnxwright._verify.probe import RunFailure
 from onnxwright._verify.reference import Reference, Trial
@@ -27,7 +27,6 @@ _HALVED_TOLERANCE = 3e-2
 _HALVED_TIE_SHARE = 1e-2
 _MOST_NOISE = 0.3
 _TIE_SHARE = 1e-4
-_MOST_WATCHED = 24
 _FAINT, _FOREIGN_FAINT = 0.01, 0.1
 _FAINT_NOISE_FACTOR = 2
 
@@ -126,8 +125,8 @@ class Verifier:
             if not outputs:
                 return Verification(status="skipped", reason=f"It runs, but {note}")
             self._notes.append(note)
-        behind = self._look_behind(outputs, trials)
-        self._look_inside([*outputs, *behind], locate, trace)
+        hiding = Hiding(reference, outputs, trials)
+        self._look_inside([*outputs, *self._look_behind(hiding)], hiding, locate, trace)
         if not compared:
             reason = (
                 "Rounding alone changes the results on these inputs. Pass real ones with --inputs."
@@ -194,34 +193,31 @@ class Verifier:
                 conclusive.append(trial)
         return conclusive
 
-    def _look_behind(self, outputs: Sequence[Value], trials: Sequence[Trial]) -> list[Value]:
+    def _look_behind(self, hiding: Hiding) -> list[Value]:
         """Where an output or a decision proves little, compare the last telling values before."""
-        mute = [
-            v
-            for v in outputs
-            if not v.constant and not any(is_telling(t.results[v.name]) for t in trials)
-        ]
-        hiding = list(dict.fromkeys([*mute, *decisions(self.reference.graph)]))
-        shared = set(self._shared).difference(outputs, hiding)
-        nearest = [value for value in upstream(hiding) if value in shared][:_MOST_WATCHED]
-        telling, last = set[Value](), []
-        with suppress(RunFailure):
-            watch = [value.name for value in nearest]
-            watched = self.reference.rerun(trials[:2], watch) if watch else []
-            found = {v for v in nearest if any(is_telling(t.results[v.name]) for t in watched)}
-            if last := [v for v in upstream(hiding, found.__contains__) if v in found]:
-                self._compare(watched, last, watch)
-            telling = found
-        for value in mute:
-            if value.dtype in dtypes.FLOATS and telling.isdisjoint(upstream([value])):
+        last, trials, watch = hiding.last_telling(hiding.nearest(set(self._shared).__contains__))
+        try:
+            if last:
+                self._compare(trials, last, watch)
+        except CandidateFailure:
+            last = []
+        for value in hiding.mute:
+            if value.dtype in dtypes.FLOATS and set(last).isdisjoint(upstream([value])):
                 self._notes.append(f"'{value.name}' was saturated or constant, so it shows little.")
         return last
 
-    def _look_inside(self, ends: Sequence[Value], locate: bool, trace: bool) -> None:
+    def _look_inside(self, ends: list[Value], hiding: Hiding, locate: bool, trace: bool) -> None:
         """What was compared agrees. A layer may still be wrong, if little of it gets there."""
         is_model = isinstance(self.candidate, SecondModel)
         trial = max(self._faint, key=lambda entry: entry[0])[1] if self._faint else None
-        trial = trial or (self._worst[1] if locate and is_model else None)
+        if locate and is_model:
+            trial = trial or self._worst[1]
+            nearest = hiding.nearest(
+                lambda v: is_watchable(v) and v.dtype in dtypes.FLOATS and not v.constant
+            )
+            if not set(nearest).issubset(self._shared):
+                ends = [*ends, *hiding.last_telling(nearest).values]
+                trial = trial or self._trials[0]
         if self._theirs is None or self._halved or not (trial or trace):
             return
         self.progress("Comparing the values inside")
@@ -229,7 +225,7 @@ class Verifier:
         diagnosis = locator.hidden_fault(ends) if trial else None
         if diagnosis and (found := diagnosis.divergence):
             self.diagnosis = diagnosis
-            reason = f"The outputs differ slightly, and '{found.value}' clearly: {found.detail}."
+            reason = f"The outputs hardly show it, but '{found.value}' differs: {found.detail}."
             raise _Mismatch(reason, trial)
         if trace:
             self.diagnosis = locator.healthy()
