@@ -9,8 +9,10 @@ import numpy as np
 from onnxwright._dims import Dim, at_least
 from onnxwright._ir import Node
 from onnxwright._native.codegen.c_types import c_type
+from onnxwright._native.codegen.code import Argument
 from onnxwright._native.codegen.emitter import Emitter, emits
-from onnxwright._native.codegen.strides import merged, plus, times
+from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.strides import merged, plus, times, volume
 from onnxwright._native.codegen.views import View
 
 _CHECK = """
@@ -42,12 +44,37 @@ for (int64_t item = begin; item < end;) {{
 }}
 """
 
+# Visits each element of the indices. `at` is where it points in a tensor with these strides.
+EACH_ELEMENT = """
+for (int64_t row = {begin}; row < {end} && length; row++) {{
+    const int64_t start = ow_offset(last, shape, strides, row);
+    for (int64_t i = 0, own = row * length; i < length; i++, own++) {{
+        const int64_t index = indices[own] + (indices[own] < 0 ? size : 0);
+        const int64_t at = start + i * last_step + index * step;
+        {action}
+    }}
+}}
+"""
 
-def checked_indices(
-    code: Emitter, indices: View, sizes: Sequence[Dim], order: Sequence[int] | None = None
-) -> View:
-    """Dense in `order`. With several sizes, the indices come in tuples. They may be negative."""
-    indices = code.dense(indices, order)
+# Visits each tuple of the indices, and each element of the dense slice at which it points.
+EACH_TUPLE = """
+for (int64_t row = {begin}; row < {end}; row++) {{
+    int64_t start = row / per_batch * batch_step;
+    for (int64_t column = 0; column < depth; column++) {{
+        const int64_t index = indices[row * depth + column];
+        start += (index + (index < 0 ? sizes[column] : 0)) * strides[column];
+    }}
+    OW_INDEPENDENT for (int64_t j = 0; j < inner; j++) {{
+        const int64_t at = start + j, own = row * inner + j;
+        {action}
+    }}
+}}
+"""
+
+
+def _checked_indices(code: Emitter, indices: View, sizes: Sequence[Dim]) -> View:
+    """Dense. With several sizes, the indices come in tuples. They may be negative."""
+    indices = code.dense(indices)
     if indices.is_constant and len(sizes) == 1:
         array = indices.array()
         needed = max(int(array.max(initial=-1)) + 1, -int(array.min(initial=0)))
@@ -136,5 +163,71 @@ def gather(node: Node, code: Emitter) -> View:
     axis = node.attributes.get("axis", 0) % x.rank
     if view := _as_view(node, code, x, axis):
         return view
-    indices = checked_indices(code, code.view(node.inputs[1]), [x.dims[axis]])
+    indices = _checked_indices(code, code.view(node.inputs[1]), [x.dims[axis]])
     return gathered(code, x, axis, indices)
+
+
+def element_walk(node: Node, code: Emitter, x: View) -> tuple[Dim, dict[str, Argument]]:
+    """The number of rows, and the arguments, for `EACH_ELEMENT`."""
+    axis = node.attributes.get("axis", 0) % x.rank
+    indices = _checked_indices(code, code.view(node.inputs[1]), [x.dims[axis]])
+    for other, (size, count) in enumerate(zip(x.dims, indices.dims)):
+        if other != axis:
+            code.require_at_least(size, count, "its data has size {} where its indices have {}.")
+    strides = [0 if other == axis else step for other, step in enumerate(x.strides)]
+    return volume(indices.dims[:-1]), {
+        "indices": indices,
+        "last": x.rank - 1,
+        "shape": indices.dims,
+        "strides": strides,
+        "length": indices.dims[-1],
+        "last_step": strides[-1],
+        "size": x.dims[axis],
+        "step": x.strides[axis],
+    }
+
+
+@emits("GatherElements")
+def gather_elements(node: Node, code: Emitter) -> View:
+    x = code.view(node.inputs[0])
+    rows, arguments = element_walk(node, code, x)
+    y = code.allocate(x.dtype, code.view(node.inputs[1]).dims)
+    body = EACH_ELEMENT.format(begin="begin", end="end", action="y[own] = x[at];")
+    code.parallel(code.task(body, x=x, y=y, **arguments), rows, times(y.size, 2))
+    return y
+
+
+def tuple_length(indices: View) -> int:
+    if not isinstance(depth := indices.dims[-1], int):
+        raise Unsupported("The length of its index tuples is known only at run time.")
+    return depth
+
+
+def tuple_walk(code: Emitter, x: View, indices: View, batch: int = 0) -> dict[str, Argument]:
+    """The arguments for `EACH_TUPLE`. The axes of `x` behind the indexed ones are dense."""
+    depth = tuple_length(indices)
+    sizes = x.dims[batch : batch + depth]
+    return {
+        "indices": _checked_indices(code, indices, sizes),
+        "depth": depth,
+        "sizes": sizes,
+        "strides": x.strides[batch : batch + depth],
+        "per_batch": volume(indices.dims[batch:-1]) if batch else 1,
+        "batch_step": x.strides[batch - 1] if batch else 0,
+        "inner": volume(x.dims[batch + depth :]),
+    }
+
+
+@emits("GatherND")
+def gather_tuples(node: Node, code: Emitter) -> View:
+    x, indices = map(code.view, node.inputs)
+    batch = node.attributes.get("batch_dims", 0)
+    for own, given in zip(x.dims[:batch], indices.dims):
+        code.require_same(own, given, "its data has batch size {}, but its indices have {}.")
+    rest = range(batch + tuple_length(indices), x.rank)
+    x = code.dense(x) if batch or not x.permuted(rest).is_dense() else x
+    arguments = tuple_walk(code, x, indices, batch)
+    y = code.allocate(x.dtype, (*indices.dims[:-1], *x.permuted(rest).dims))
+    body = EACH_TUPLE.format(begin="begin", end="end", action="y[own] = x[at];")
+    code.parallel(code.task(body, x=x, y=y, **arguments), volume(indices.dims[:-1]), y.size)
+    return y
