@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except OnnxwrightError as error:
-        complain(f"error: {error}")
+        complain(f"error: {error}", "bad")
         return 2 if isinstance(error, UsageError) else 1
     except MemoryError:
         complain("error: There is not enough memory for this model.")

@@ -8,8 +8,18 @@ from typer import Argument, Option
 import onnxwright
 from onnxwright._cli import summaries
 from onnxwright._cli.app import app, json_on_refusal
-from onnxwright._cli.options import Dim, In, Inputs, InputShape, Json, StrictVerification, resizing
-from onnxwright._cli.terminal import progress, say, say_json
+from onnxwright._cli.options import (
+    Dim,
+    In,
+    Inputs,
+    InputShape,
+    Json,
+    Report,
+    StrictVerification,
+    resizing,
+)
+from onnxwright._cli.recording import recorded
+from onnxwright._cli.terminal import say, say_json
 from onnxwright._report.text import counted
 
 
@@ -41,11 +51,13 @@ def compile(
     inputs: Inputs = None,
     input_shape: InputShape = None,
     dim: Dim = None,
+    report: Report = None,
     json: Json = False,
 ) -> None:
     """Build a model into a shared library, and verify it."""
-    with json_on_refusal(json), progress() as stage:
-        result = onnxwright.compile(
+    given = {"inputs": inputs or None, **resizing(input_shape, dim)}
+    with json_on_refusal(json), recorded(report, "compile", source, output, **given) as run:
+        run.result = result = onnxwright.compile(
             source,
             output,
             cpu=cpu,
@@ -53,9 +65,8 @@ def compile(
             emit_c=emit_c,
             verify=verify,
             strict=strict,
-            inputs=inputs or None,
-            progress=stage,
-            **resizing(input_shape, dim),
+            progress=run.stage,
+            **given,
         )
     if json:
         say_json(result.to_json())

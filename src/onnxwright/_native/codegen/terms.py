@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from onnxwright._dims import Dim
@@ -48,23 +48,36 @@ def write_into(code: Code, target: View, operand: Operand) -> None:
         code.copy(target, stored(code, operand))
 
 
+def kernel_under(code: Code, operand: Operand) -> KernelResult | None:
+    """The kernel whose result, of the same shape and type, the operand is or would finish."""
+    dims = tuple(map(code.resolve, operand.dims))
+    for leaf in _leaves([operand]):
+        if isinstance(leaf, KernelResult) and tuple(map(code.resolve, leaf.dims)) == dims:
+            return leaf if c_type(leaf.dtype) == c_type(operand.dtype) else None
+    return None
+
+
+def task_on_blocks(code: Code, operand: Operand, blocks: View) -> Task | None:
+    """Finish `kernel_under(operand)` in place, where each worker holds just its range of it."""
+    return _Loop(code, operand).on_blocks(blocks) if isinstance(operand, Term) else None
+
+
+def _leaves(operands: Iterable[Operand]) -> Iterator[Operand]:
+    """What a loop would read, in the order in which it meets them."""
+    for operand in operands:
+        if isinstance(operand, Term) and operand.view is None:
+            yield from _leaves(operand.operands)
+        else:
+            yield (operand.view or operand) if isinstance(operand, Deferred) else operand
+
+
 def order_of(operands: Iterable[Operand], dims: Sequence[Dim]) -> tuple[int, ...]:
     """The order in memory that suits the largest of the tensors from which a result is made."""
     weights = {tuple(range(len(dims))): 0}
-    pending, seen = list(operands), set[Operand]()
-    while pending:
-        operand = pending.pop()
-        operand = (operand.view or operand) if isinstance(operand, Deferred) else operand
-        if isinstance(operand, Term) and operand not in seen:
-            seen.add(operand)
-            pending += operand.operands
-        elif isinstance(operand, View | KernelResult) and len(operand.dims) == len(dims):
-            size = (
-                operand.usual_footprint
-                if isinstance(operand, View)
-                else estimate(volume(operand.dims))
-            )
-            weights[operand.order] = max(weights.get(operand.order, 0), size)
+    for leaf in _leaves(operands):
+        if isinstance(leaf, View | KernelResult) and len(leaf.dims) == len(dims):
+            size = leaf.usual_footprint if isinstance(leaf, View) else estimate(volume(leaf.dims))
+            weights[leaf.order] = max(weights.get(leaf.order, 0), size)
     return max(weights, key=weights.__getitem__)
 
 
@@ -80,7 +93,7 @@ class _Loop:
         self.scalars: dict[str, Argument] = {}
 
     def write(self, given: View | None) -> View:
-        code, self.wanted_order = self.code, given and given.order
+        code, self.wanted_order = self.code, given.order if given else None
         self.lines.append(f"result[i * @result] = {self._name(self.root)};")
         order = self.wanted_order or order_of(self.views.values(), self.dims)
         order = self.kernel.order if self.kernel else order
@@ -96,6 +109,13 @@ class _Loop:
         else:
             code.parallel(task, target.size, times(target.size, 2 + len(self.lines)) // 8, grain)
         return target
+
+    def on_blocks(self, blocks: View) -> Task:
+        self.lines.append(f"result[i * @result] = {self._name(self.root)};")
+        views = {name: self._fitted(view, range(view.rank)) for name, view in self.views.items()}
+        views["raw"] = views["result"] = View.dense(blocks.dtype, blocks.memory, self.dims)
+        self.scalars["block"] = blocks.strides[0]
+        return self._task(views, "raw{0} = result{0} += worker * block - begin;\n")[0]
 
     def _name(self, operand: Operand) -> str:
         if operand not in self.names:
@@ -141,7 +161,7 @@ class _Loop:
             return self.code.dense(view, order)
         return view
 
-    def _task(self, views: dict[str, View]) -> tuple[Task, Dim]:
+    def _task(self, views: dict[str, View], opening: str = "") -> tuple[Task, Dim]:
         full, steps = views["result"].dims, [view.strides for view in views.values()]
         dims, strides = merged(full, *steps)
         if self.kernel and len(dims) > 1:
@@ -164,8 +184,9 @@ class _Loop:
             test = " && ".join(f"{name}_s{last} == 1" for name in open_)
             body = f"if ({test}) {self._innermost(bounds, usual)} else {body}"
         if not last:
-            return self.code.task(body, **arguments), _GRAIN
-        return self.code.task(_rows(body, views, last), **arguments), dims[last]
+            return self.code.task(opening.format("") + body, **arguments), _GRAIN
+        body = opening.format("_all") + _rows(body, views, last)
+        return self.code.task(body, **arguments), dims[last]
 
     def _innermost(self, bounds: str, steps: dict[str, str]) -> str:
         body = indent("\n".join(self.lines), "    ")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from onnxwright._dims import Dim, ceil_divide, maximum
 from onnxwright._ir import Node, Shape
@@ -21,6 +23,7 @@ from onnxwright._native.operators.windows import (
     windows_of,
     zero_padded,
 )
+from onnxwright._native.operators.winograd import best_tile, by_winograd
 
 
 @emits("Conv")
@@ -36,15 +39,59 @@ def conv(node: Node, code: Emitter) -> Operand:
     if groups > 1 and weights.dims[:2] == (groups, 1) and len(taps) <= MOST_SPATIAL_AXES:
         weights = weights.permuted((*taps, 0))
         return each_channel(code, "OW_WEIGHTED_SUM", x, geometry, dims, weights, bias)
+    if groups == 1 and (tile := best_tile(weights, geometry, dims, code.cpu)):
+        return by_winograd(code, x, weights, bias, geometry.before, dims, tile)
+    padded = zero_padded(code, x, geometry.before, geometry.after)
+    if groups == 1 and (pixels := _pixels_per_row(weights, geometry, code.cpu.lanes)) > 1:
+        return _several_pixels_at_once(code, padded, weights, bias, geometry, dims, pixels)
 
     def write(target: View, finish: Task | None) -> None:
-        padded = zero_padded(code, x, geometry.before, geometry.after)
         grouped = weights.split(0, groups, dims[1] // groups)
         matrices = packed(code, grouped.permuted((0, *(tap + 1 for tap in taps), 2, 1)))
         rows, pixels = windows_of(padded, geometry, dims[2:]), target.permuted(order)
         multiply(code, pixels, rows, matrices, bias, finish, tap_axes=len(taps), groups=groups)
 
     return KernelResult(x.dtype, dims, order, write)
+
+
+def _pixels_per_row(weights: View, geometry: Geometry, lanes: int) -> int:
+    """How many neighbouring outputs should share a vector, where the filters do not fill one."""
+    if not weights.is_constant or geometry.dilations[-1] != 1 or weights.size == 0:
+        return 1
+    filters, channels, *_, width, stride = cast("list[int]", [*weights.dims, geometry.strides[-1]])
+    pixels = max(lanes // filters, 1)
+    steps = width * channels
+    if filters <= lanes // 4:  # Alone, these would be dot products.
+        steps = filters * (-(-steps // lanes) + 1)
+    return pixels if (width + (pixels - 1) * stride) * channels < 0.8 * pixels * steps else 1
+
+
+def _several_pixels_at_once(
+    code: Emitter,
+    padded: View,
+    weights: View,
+    bias: View | None,
+    geometry: Geometry,
+    dims: Shape,
+    pixels: int,
+) -> View:
+    """As a convolution with a wider window and stride, whose filters are shifted copies."""
+    last, stride = len(dims) - 1, cast("int", geometry.strides[-1])
+    order = channels_last(len(dims))
+    result, done = code.allocate(padded.dtype, dims, order), dims[last] // pixels * pixels
+    for together, first, count in ((pixels, 0, done // pixels), (1, done, dims[last] - done)):
+        margins = [(at * stride, (together - 1 - at) * stride) for at in range(together)]
+        copies = [np.pad(weights.array(), [*[(0, 0)] * last, margin]) for margin in margins]
+        wide = View.of(np.concatenate(copies))
+        wider = geometry._replace(
+            kernel=wide.dims[2:], strides=(*geometry.strides[:-1], stride * together)
+        )
+        target = result.sliced(last, first, count, together).sliced(1, 0, wide.dims[0])
+        rows = windows_of(padded.sliced(last, first * stride, 1), wider, target.dims[2:])
+        matrix = packed(code, wide.permuted((*range(2, last + 1), 1, 0)).unsqueezed(0))
+        biases = bias and code.reshaped(bias.stretched((together, dims[1])), wide.dims[:1])
+        multiply(code, target.permuted(order), rows, matrix, biases, tap_axes=last - 1)
+    return result
 
 
 class _Phase(NamedTuple):
@@ -55,7 +102,7 @@ class _Phase(NamedTuple):
     """
 
     start: int
-    count: Dim
+    outputs: Dim
     taps: int
     last_tap: int
     tap_step: int
@@ -81,7 +128,7 @@ def _phases(count: Dim, size: int, stride: int, dilation: int, before: int) -> l
 
 def _margins(size: Dim, phases: list[_Phase]) -> tuple[Dim, Dim]:
     reading = [phase for phase in phases if phase.taps]
-    ends = [p.count + p.first_read + (p.taps - 1) * p.gap - size for p in reading]
+    ends = [p.outputs + p.first_read + (p.taps - 1) * p.gap - size for p in reading]
     return max([0, *(-phase.first_read for phase in reading)]), maximum(0, *ends)
 
 
@@ -105,7 +152,7 @@ def conv_transpose(node: Node, code: Emitter) -> View:
         source, target, taps = padded, result, weights
         for axis, (phase, front, stride) in enumerate(zip(phases, before, geometry.strides), 2):
             source = source.sliced(axis, front + phase.first_read, 1)
-            target = target.sliced(axis, phase.start, phase.count, stride)
+            target = target.sliced(axis, phase.start, phase.outputs, stride)
             taps = taps.sliced(axis, phase.last_tap, phase.taps, -phase.tap_step)
         gaps: Shape = tuple(phase.gap for phase in phases)
         plain = geometry._replace(kernel=taps.dims[2:], strides=(1,) * rank, dilations=gaps)

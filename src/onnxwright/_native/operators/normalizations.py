@@ -1,4 +1,4 @@
-"""Softmax, and the normalizations: a kernel finds their statistics, and a term applies them."""
+"""Normalizations: a kernel finds their statistics, and a term applies them."""
 
 from __future__ import annotations
 
@@ -14,18 +14,6 @@ from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View, channels_last
 
 _EPSILON = 1e-5
-
-
-@emits("Softmax", "LogSoftmax")
-def softmax(node: Node, code: Emitter) -> View:
-    x = code.view(node.inputs[0])
-    axis = node.attributes.get("axis", -1) % x.rank
-    others = [each for each in x.order if each != axis]
-    x = code.dense(x, (*others, axis))
-    y = code.allocate(x.dtype, x.dims, (*others, axis))
-    sizes = {"rows": x.permuted(others).size, "length": x.dims[axis]}
-    code.kernel("softmax", "softmax", x=x, y=y, logarithmic=node.op == "LogSoftmax", **sizes)
-    return y
 
 
 def _statistics(

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
-from onnxwright._dims import ceil_divide
+from onnxwright._dims import Dim, ceil_divide
 from onnxwright._ir import Array, Node, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type
-from onnxwright._native.codegen.code import Task
-from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
+from onnxwright._native.codegen.code import Argument, Task
+from onnxwright._native.codegen.deferred import KernelResult, Operand
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.strides import merged, times
 from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View
 from onnxwright._native.cpu import Cpu
 from onnxwright._native.operators.arithmetic import broadcast_shape
-from onnxwright._ops.families.reshaping import permutation
 
 
 def panels(matrices: Array, cpu: Cpu) -> Iterator[Array]:
     """The layout that `kernels/multiply.h` describes."""
     width = cpu.lanes * cpu.panel_vectors
     for matrix in matrices:
+        if matrix.shape[1] <= cpu.lanes // 4:
+            yield matrix.T
+            continue
         for first in range(0, matrix.shape[1], width):
             panel = matrix[:, first : first + width]
             yield np.pad(panel, ((0, 0), (0, -panel.shape[1] % cpu.lanes)))
@@ -101,29 +103,40 @@ def _by_matrix(code: Emitter, a: View, b: View, bias: View | None = None) -> Ker
     return KernelResult(a.dtype, (*a.dims[:-1], b.dims[1]), range(a.rank), write)
 
 
+def in_batch(batch: Sequence[Dim], **matrices: View) -> dict[str, Argument]:
+    """The fields that tell a kernel where the matrices of each index of the batch lie."""
+    dims, steps = merged(batch, *(view.strides[:-2] for view in matrices.values()))
+    fields: dict[str, Argument] = {"rank": len(dims), "batch": dims, **matrices}
+    for (name, view), outer in zip(matrices.items(), steps):
+        fields[f"{name}_strides"] = (*outer, *view.strides[-2:])
+    return fields
+
+
+class BatchedProduct(KernelResult):
+    """Of two tensors with the same batch."""
+
+    def __init__(self, code: Emitter, a: View, b: View) -> None:
+        def write(target: View, finish: Task | None) -> None:
+            fields = in_batch(a.dims[:-2], a=a, b=b, c=target)
+            sizes = {"rows": a.dims[-2], "depth": a.dims[-1], "columns": b.dims[-1]}
+            code.kernel("product", "batched_product", **fields, **sizes, finish=finish)
+
+        super().__init__(a.dtype, (*a.dims[:-1], b.dims[-1]), range(a.rank), write)
+        self.a, self.b = a, b
+
+
 def _in_batches(code: Emitter, a: View, b: View, order: tuple[int, ...] | None) -> Operand:
     batch = broadcast_shape(a.dims[:-2], b.dims[:-2])
-    (rows, depth), columns = a.dims[-2:], b.dims[-1]
-    a = code.stretched(with_dense_rows(code, a), (*batch, rows, depth))
+    a = code.stretched(with_dense_rows(code, a), (*batch, *a.dims[-2:]))
     b = code.stretched(b, (*batch, *b.dims[-2:]))
-
-    def write(target: View, finish: Task | None) -> None:
-        views = {"a": a, "b": b, "c": target}
-        dims, steps = merged(batch, *(view.strides[:-2] for view in views.values()))
-        strides = {f"{n}_strides": (*s, *v.strides[-2:]) for (n, v), s in zip(views.items(), steps)}
-        sizes = {"rank": len(dims), "rows": rows, "depth": depth, "columns": columns}
-        if c_type(a.dtype) == "float":
-            code.kernel(
-                "product", "batched_product", **views, **strides, **sizes, batch=dims, finish=finish
-            )
-        else:
-            _multiply_plainly(code, target, a, b)
-
-    dims = (*batch, rows, columns)
-    if order is None and c_type(a.dtype) == "float":
-        return KernelResult(a.dtype, dims, range(len(dims)), write)
-    result = code.allocate(a.dtype, dims, order)
-    write(result, None)
+    product, is_tuned = BatchedProduct(code, a, b), c_type(a.dtype) == "float"
+    if is_tuned and order is None:
+        return product
+    result = code.allocate(a.dtype, product.dims, order)
+    if is_tuned:
+        product.write(result, None)
+    else:
+        _multiply_plainly(code, result, a, b)
     return result
 
 
@@ -144,8 +157,14 @@ def _multiply_plainly(code: Emitter, target: View, a: View, b: View) -> None:
             }
         }
         """,
-        a=a, b=b, c=target, last=last, shape=target.dims,
-        a_strides=a.strides, b_strides=b.strides, c_strides=target.strides,
+        a=a,
+        b=b,
+        c=target,
+        last=last,
+        shape=target.dims,
+        a_strides=a.strides,
+        b_strides=b.strides,
+        c_strides=target.strides,
         depth=a.dims[-1],
         columns=b.dims[-1],
         b_row=b.strides[-2],
@@ -154,31 +173,14 @@ def _multiply_plainly(code: Emitter, target: View, a: View, b: View) -> None:
     code.parallel(task, target.permuted(range(last)).size, times(target.size, a.dims[-1]) // 2)
 
 
-def _product(code: Emitter, a: View, b: View, order: tuple[int, ...] | None = None) -> Operand:
+def product_of(code: Emitter, a: View, b: View, order: tuple[int, ...] | None = None) -> Operand:
     code.require_same(a.dims[-1], b.dims[-2], "rows of length {} meet columns of length {}.")
-    if c_type(a.dtype) != "float" or any(dim != 1 for dim in b.dims[:-2]):
+    is_one_matrix = b.rank == 2 or (b.is_constant and set(b.dims[:-2]) == {1})
+    if c_type(a.dtype) != "float" or not is_one_matrix:
         return _in_batches(code, a, b, order)
     while a.rank < b.rank:
         a = a.unsqueezed(0)
     return _by_matrix(code, a, b.permuted((b.rank - 2, b.rank - 1)))
-
-
-def _order_wanted(node: Node) -> tuple[int, ...] | None:
-    """Attention's heads are written where the Transpose after them would put them."""
-    reader, *others = node.output.readers or [node]
-    order = permutation(reader) if reader.kind == "Transpose" and not others else None
-    return order if order and order[-1] == len(order) - 1 else None
-
-
-@emits("MatMul")
-def matmul(node: Node, code: Emitter) -> Operand:
-    a, b = map(code.view, node.inputs)
-    if a.rank > 1 and b.rank > 1:
-        return _product(code, a, b, _order_wanted(node))
-    matrices = a if a.rank > 1 else a.unsqueezed(0), b if b.rank > 1 else b.unsqueezed(1)
-    result = stored(code, _product(code, *matrices))
-    result = result if a.rank > 1 else result.at(result.rank - 2, 0)
-    return result if b.rank > 1 else result.at(result.rank - 1, 0)
 
 
 @emits("Gemm")
@@ -192,7 +194,7 @@ def gemm(node: Node, code: Emitter) -> Operand:
     if c and (alpha, beta, c.dims, c_type(a.dtype)) == (1, 1, b.dims[1:], "float"):
         code.require_same(a.dims[1], b.dims[0], "rows of length {} meet columns of length {}.")
         return _by_matrix(code, a, b, c)
-    result = _product(code, a, b)
+    result = product_of(code, a, b)
     if alpha != 1:
         result = Term(code, a.dtype, result.dims, f"{c_number(alpha, a.dtype)} * {{0}}", result)
     if c is None:

@@ -91,9 +91,9 @@ def each_channel(
     missing = MOST_SPATIAL_AXES - len(geometry.kernel)
     if missing < 0:
         raise Unsupported(f"It has more than {MOST_SPATIAL_AXES} spatial axes.")
+    x = with_channels_innermost(code, source)
 
     def write(target: View, finish: Task | None) -> None:
-        x = with_channels_innermost(code, source)
         entries = {"sizes": x.dims[2:], "counts": dims[2:], **geometry._asdict()}
         code.kernel(
             "window",

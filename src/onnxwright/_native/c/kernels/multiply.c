@@ -104,11 +104,66 @@ static void (*const tiles_of[])(const strip *) = {tiles_1, tiles_2, tiles_3, til
 static void (*const tiles_of[])(const strip *) = {tiles_1, tiles_2};
 #endif
 
+/* Vectors run along the depth. OW_LANES sums are added up across their lanes together. */
+OW_INLINE void dot_products(const int COLUMNS, const ow_block *block) {
+    const int ROWS = OW_LANES / COLUMNS > MOST_ROWS ? MOST_ROWS : OW_LANES / COLUMNS;
+    const int64_t run = block->run, depth = block->tap_count * run;
+    for (int64_t row = 0; row < block->rows; row += ROWS) {
+        const int count = (int)ow_min(ROWS, block->rows - row);
+        const float *a[MOST_ROWS];
+        ow_vector sums[OW_LANES], weights[OW_NARROW];
+        OW_UNROLLED for (int r = 0; r < ROWS; r++) {
+            a[r] = block->a + block->a_rows[row + (r < count ? r : 0)];
+        }
+        OW_UNROLLED for (int i = 0; i < OW_LANES; i++) sums[i] = ow_splat(0);
+        for (int64_t tap = 0; tap < block->tap_count; tap++) {
+            for (int64_t k = 0; k < run; k += OW_LANES) {
+                const int lanes = (int)ow_min(OW_LANES, run - k);
+                OW_UNROLLED for (int c = 0; c < COLUMNS; c++) {
+                    weights[c] = ow_load_first(block->weights + c * depth + tap * run + k, lanes);
+                }
+                OW_UNROLLED for (int r = 0; r < ROWS; r++) {
+                    ow_vector x = ow_load_first(a[r] + block->taps[tap] + k, lanes);
+                    OW_UNROLLED for (int c = 0; c < COLUMNS; c++) {
+                        sums[r * COLUMNS + c] = ow_vfma(x, weights[c], sums[r * COLUMNS + c]);
+                    }
+                }
+            }
+        }
+        OW_UNROLLED for (int half = OW_LANES / 2; half; half /= 2) {
+            OW_UNROLLED for (int i = 0; i < half; i++) {
+                sums[i] = OW_SHUFFLE(sums[i], sums[i + half], OW_ZIP_LOW) +
+                          OW_SHUFFLE(sums[i], sums[i + half], OW_ZIP_HIGH);
+            }
+        }
+        float totals[OW_LANES];
+        ow_store(totals, sums[0]);
+        for (int r = 0; r < count; r++) {
+            float *line = block->c + block->c_rows[row + r];
+            OW_UNROLLED for (int c = 0; c < COLUMNS; c++) {
+                line[c] = totals[r * COLUMNS + c] + (block->bias ? block->bias[c] : 0);
+            }
+        }
+    }
+}
+
+static void multiply_narrow(const ow_block *block) {
+    if (block->columns == 1) dot_products(1, block);
+#if OW_NARROW >= 2
+    if (block->columns == 2) dot_products(2, block);
+#endif
+#if OW_NARROW == 4
+    if (block->columns == 3) dot_products(3, block);
+    if (block->columns == 4) dot_products(4, block);
+#endif
+}
+
 static int64_t even_part(int64_t whole, int64_t most) {
     return whole <= most ? ow_max(whole, 1) : ow_ceil_divide(whole, ow_ceil_divide(whole, most));
 }
 
 void ow_multiply(const ow_block *block) {
+    if (block->all_columns <= OW_NARROW) return multiply_narrow(block);
     int64_t run_part = even_part(block->run, OW_DEPTH);
     int64_t tap_part = run_part < block->run ? 1 : even_part(block->tap_count, OW_DEPTH / run_part);
     strip s = {.block = block, .weights = block->weights};
@@ -130,11 +185,36 @@ void ow_multiply(const ow_block *block) {
     }
 }
 
+void ow_multiply_rows(float *c, int64_t c_step, const float *a, int64_t a_step, int64_t rows,
+                      const float *weights, int64_t depth, int64_t columns) {
+    int64_t a_rows[OW_MOST_BLOCK_ROWS], c_rows[OW_MOST_BLOCK_ROWS];
+    for (int64_t row = 0; row < rows; row++) a_rows[row] = row * a_step, c_rows[row] = row * c_step;
+    ow_multiply(&(ow_block){
+        .a = a,
+        .c = c,
+        .a_rows = a_rows,
+        .c_rows = c_rows,
+        .taps = (const int64_t[]){0},
+        .rows = rows,
+        .tap_count = 1,
+        .run = depth,
+        .weights = weights,
+        .columns = columns,
+        .all_columns = columns,
+    });
+}
+
 void ow_pack_panels(float *packed, const float *matrix, int64_t depth, int64_t columns,
                     int64_t row_stride, int64_t column_stride) {
+    if (columns <= OW_NARROW) {
+        for (int64_t c = 0; c < columns; c++) {
+            for (int64_t k = 0; k < depth; k++) *packed++ = matrix[k * row_stride + c * column_stride];
+        }
+        return;
+    }
     for (int64_t column = 0; column < columns; column += OW_LANES) {
         int64_t first = column / OW_PANEL * OW_PANEL;
-        int64_t width = ow_packed_width(ow_min(OW_PANEL, columns - first));
+        int64_t width = ow_whole_vectors(ow_min(OW_PANEL, columns - first));
         int lanes = (int)ow_min(OW_LANES, columns - column);
         float *to = packed + first * depth + column - first;
         const float *from = matrix + column * column_stride;

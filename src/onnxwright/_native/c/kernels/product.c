@@ -3,20 +3,13 @@
 #include "kernels/multiply.h"
 #include "kernels/walk.h"
 
-#define MOST_BLOCK_ROWS 384
-
-/* The floats that a block's rows may read and write, to stay in the second-level cache. */
-#ifndef OW_BLOCK_FLOATS
-#define OW_BLOCK_FLOATS (OW_LANES == 16 ? 120000 : 60000)
-#endif
-
 /* The more weights there are, the more it costs to read them again for each block. */
 static int64_t block_rows(int64_t rows, int64_t row_floats, int64_t weights, int64_t least_blocks) {
-    int64_t floats = ow_min(OW_BLOCK_FLOATS, 4096 + 2 * weights);
-    int64_t least = weights > OW_BLOCK_FLOATS ? 132 : 48;
-    int64_t most = ow_min(MOST_BLOCK_ROWS, ow_max(least, floats / ow_max(row_floats, 1) / 24 * 24));
+    int64_t floats = ow_min(OW_CACHED_FLOATS, 4096 + 2 * weights);
+    int64_t least = weights > OW_CACHED_FLOATS ? 132 : 48;
+    int64_t most = ow_min(OW_MOST_BLOCK_ROWS, ow_max(least, floats / ow_max(row_floats, 1) / 24 * 24));
     int64_t blocks = ow_ceil_divide(ow_ceil_divide(rows, most), least_blocks) * least_blocks;
-    int64_t unit = most < 132 || most == MOST_BLOCK_ROWS ? 24 : 6;
+    int64_t unit = most < 132 || most == OW_MOST_BLOCK_ROWS ? 24 : 6;
     return ow_ceil_divide(ow_ceil_divide(rows, blocks), unit) * unit;
 }
 
@@ -29,7 +22,7 @@ typedef struct {
 static void multiply_blocks(const void *context, int64_t begin, int64_t end, int worker) {
     const plan *p = context;
     const ow_product_with *w = p->with;
-    int64_t a_rows[MOST_BLOCK_ROWS], c_rows[MOST_BLOCK_ROWS];
+    int64_t a_rows[OW_MOST_BLOCK_ROWS], c_rows[OW_MOST_BLOCK_ROWS];
     int64_t depth = p->tap_count * w->run, width = w->groups * w->columns;
     for (int64_t item = begin; item < end; item++) {
         int64_t first = item % p->blocks * p->block_rows, column = item / p->blocks * p->part_columns;
@@ -49,6 +42,7 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end, int
                 .weights = w->weights + (group * ow_packed_width(w->columns) + column) * depth,
                 .bias = w->bias ? w->bias + group * w->columns + column : NULL,
                 .columns = ow_min(p->part_columns, w->columns - column),
+                .all_columns = w->columns,
             });
         }
         if (p->part_columns >= w->columns) {
@@ -90,33 +84,15 @@ typedef struct {
 static void multiply_matrices(const void *context, int64_t begin, int64_t end, int worker) {
     const batched_plan *p = context;
     const ow_batched_product_with *w = p->with;
-    int64_t a_rows[MOST_BLOCK_ROWS], c_rows[MOST_BLOCK_ROWS];
-    ow_offsets(a_rows, 1, &w->rows, w->a_strides + w->rank, 0, ow_min(w->rows, p->block_rows));
-    ow_offsets(c_rows, 1, &w->rows, w->c_strides + w->rank, 0, ow_min(w->rows, p->block_rows));
-    float *packed = p->packed + worker * p->packed_floats;
-    const float *at_hand = NULL;
+    const int64_t rank = w->rank, a_step = w->a_strides[rank], c_step = w->c_strides[rank];
+    ow_packing b = {p->packed + worker * p->packed_floats, w->depth, w->columns, w->b_strides + rank};
     for (int64_t item = begin; item < end; item++) {
         int64_t index = item / p->blocks, first = item % p->blocks * p->block_rows;
         int64_t rows = ow_min(p->block_rows, w->rows - first);
-        const float *a = w->a + ow_offset(w->rank, w->batch, w->a_strides, index);
-        const float *b = w->b + ow_offset(w->rank, w->batch, w->b_strides, index);
-        float *c = w->c + ow_offset(w->rank, w->batch, w->c_strides, index);
-        if (b != at_hand) {
-            const int64_t *strides = w->b_strides + w->rank;
-            ow_pack_panels(packed, at_hand = b, w->depth, w->columns, strides[0], strides[1]);
-        }
-        ow_multiply(&(ow_block){
-            .a = a + first * w->a_strides[w->rank],
-            .c = c + first * w->c_strides[w->rank],
-            .a_rows = a_rows,
-            .c_rows = c_rows,
-            .taps = (const int64_t[]){0},
-            .rows = rows,
-            .tap_count = 1,
-            .run = w->depth,
-            .weights = packed,
-            .columns = w->columns,
-        });
+        const float *a = w->a + ow_offset(rank, w->batch, w->a_strides, index) + first * a_step;
+        float *c = w->c + ow_offset(rank, w->batch, w->c_strides, index) + first * c_step;
+        ow_pack_once(&b, w->b + ow_offset(rank, w->batch, w->b_strides, index));
+        ow_multiply_rows(c, c_step, a, a_step, rows, b.packed, w->depth, w->columns);
         first += index * w->rows;
         ow_finish_range(w->finish, first * w->columns, (first + rows) * w->columns);
     }

@@ -54,7 +54,8 @@ OW_INLINE ow_vector ow_load_first(const float *at, int count) {
 #if OW_LANES == 16
     return _mm512_maskz_loadu_ps((1u << count) - 1, at);
 #elif OW_LANES == 8
-    return count == OW_LANES ? ow_load(at) : _mm256_maskload_ps(at, (__m256i)ow_first_lanes(count));
+    if (count == OW_LANES) return ow_load(at);
+    return _mm256_maskload_ps(at, (__m256i)ow_first_lanes(count));
 #else
     if (count == OW_LANES) return ow_load(at);
     return (ow_vector){count > 0 ? at[0] : 0, count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, 0};

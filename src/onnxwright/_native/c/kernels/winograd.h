@@ -1,0 +1,22 @@
+/* Convolutions with a 3 by 3 window of stride 1 on the last two axes, by Winograd's minimal
+ * filtering: a square tile of outputs takes one product for each of (tile + 2)^2 points, instead of
+ * nine for each output. The taps of a third spatial axis join the channels. */
+#ifndef OW_WINOGRAD_H
+#define OW_WINOGRAD_H
+
+#include "runtime.h"
+
+typedef struct {
+    const float *x, *bias;
+    const float *weights; /* For each point, a packed matrix of depth_taps * channels rows. */
+    float *y;             /* Dense, with the filters innermost. */
+    int64_t tile;         /* 2 or 4 */
+    int64_t batch, channels, filters, depth_taps;
+    const int64_t *x_strides; /* Of the batch and three spatial axes. The channels are dense. */
+    const int64_t *sizes, *counts, *before;
+    ow_finish finish;
+} ow_winograd_with;
+
+void ow_winograd(ow_run *run, const ow_winograd_with *with);
+
+#endif

@@ -1,0 +1,100 @@
+"""MatMul and Softmax. Where they form attention, its scores are never stored whole."""
+
+from __future__ import annotations
+
+from onnxwright._dims import maximum
+from onnxwright._ir import Node
+from onnxwright._native.codegen.code import Task
+from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
+from onnxwright._native.codegen.emitter import Emitter, emits
+from onnxwright._native.codegen.terms import kernel_under, task_on_blocks
+from onnxwright._native.codegen.views import View
+from onnxwright._native.operators.arithmetic import broadcast_shape
+from onnxwright._native.operators.products import BatchedProduct, in_batch, product_of
+from onnxwright._ops.families.reshaping import permutation
+
+_BLOCK_ROWS = 48
+
+
+def _softmax_kernel(code: Emitter, x: View, y: View, axis: int, logarithmic: bool) -> None:
+    rows = x.permuted([each for each in range(x.rank) if each != axis]).size
+    sizes = {"rows": rows, "length": x.dims[axis]}
+    code.kernel("softmax", "softmax", x=x, y=y, logarithmic=logarithmic, **sizes)
+
+
+class _Weights(KernelResult):
+    """The softmax, along the last axis, of a term of a product."""
+
+    def __init__(self, code: Emitter, scores: Operand, product: BatchedProduct) -> None:
+        def write(target: View, finish: Task | None) -> None:
+            _softmax_kernel(code, code.dense(stored(code, scores)), target, target.rank - 1, False)
+            if finish:
+                code.parallel(finish, target.size, target.size, maximum(target.dims[-1], 1))
+
+        super().__init__(scores.dtype, scores.dims, range(len(scores.dims)), write)
+        self.scores, self.product = scores, product
+
+
+@emits("Softmax", "LogSoftmax")
+def softmax(node: Node, code: Emitter) -> Operand:
+    source = code.operand(node.inputs[0])
+    rank = len(source.dims)
+    axis, product = node.attributes.get("axis", -1) % rank, kernel_under(code, source)
+    if node.op == "Softmax" and axis == rank - 1 and isinstance(product, BatchedProduct):
+        return _Weights(code, source, product)
+    x = stored(code, source)
+    order = (*(each for each in x.order if each != axis), axis)
+    x, y = code.dense(x, order), code.allocate(x.dtype, x.dims, order)
+    _softmax_kernel(code, x, y, axis, node.op == "LogSoftmax")
+    return y
+
+
+def _attend(
+    code: Emitter, masked: Operand, weights: _Weights, v: View, order: tuple[int, ...] | None
+) -> View:
+    *batch, rows, keys = map(code.resolve, masked.dims)
+    code.require_same(keys, v.dims[-2], "rows of length {} meet columns of length {}.")
+    blocks = code.allocate(v.dtype, (code.sizes.variable("run->threads"), _BLOCK_ROWS, keys))
+    before, after = (task_on_blocks(code, each, blocks) for each in (weights.scores, masked))
+    y = code.allocate(v.dtype, (*batch, rows, v.dims[-1]), order)
+    q, k, v = weights.product.a, weights.product.b, code.stretched(v, (*batch, *v.dims[-2:]))
+    code.kernel(
+        "attention",
+        "attention",
+        **in_batch(batch, q=q, k=k, v=v, y=y),
+        rows=rows,
+        depth=q.dims[-1],
+        keys=keys,
+        columns=v.dims[-1],
+        blocks=blocks,
+        block_rows=_BLOCK_ROWS,
+        before=before,
+        after=after,
+    )
+    return y
+
+
+def _order_wanted(node: Node) -> tuple[int, ...] | None:
+    """The heads are written where the Transpose after them would put them."""
+    reader, *others = node.output.readers or [node]
+    order = permutation(reader) if reader.kind == "Transpose" and not others else None
+    return order if order and order[-1] == len(order) - 1 else None
+
+
+@emits("MatMul")
+def matmul(node: Node, code: Emitter) -> Operand:
+    b, left = code.view(node.inputs[1]), code.operand(node.inputs[0])
+    weights, batch = kernel_under(code, left), tuple(map(code.resolve, left.dims[:-2]))
+    if (
+        isinstance(weights, _Weights)
+        and b.rank > 1
+        and broadcast_shape(batch, b.dims[:-2]) == batch
+    ):
+        return _attend(code, left, weights, b, _order_wanted(node))
+    a = stored(code, left)
+    if a.rank > 1 and b.rank > 1:
+        return product_of(code, a, b, _order_wanted(node))
+    matrices = a if a.rank > 1 else a.unsqueezed(0), b if b.rank > 1 else b.unsqueezed(1)
+    result = stored(code, product_of(code, *matrices))
+    result = result if a.rank > 1 else result.at(result.rank - 2, 0)
+    return result if b.rank > 1 else result.at(result.rank - 1, 0)

@@ -1,0 +1,100 @@
+"""The convolutions for `kernels/winograd.c`, and their weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from onnxwright._dims import evaluate, symbols
+from onnxwright._ir import Array, Shape, dtypes
+from onnxwright._native.codegen.code import Task
+from onnxwright._native.codegen.deferred import KernelResult, Operand
+from onnxwright._native.codegen.emitter import Emitter
+from onnxwright._native.codegen.views import View, channels_last
+from onnxwright._native.cpu import Cpu
+from onnxwright._native.operators.products import panels
+from onnxwright._native.operators.windows import Geometry, with_channels_innermost
+
+_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+_LEAST_CHANNELS = 8
+_USUAL_SIZES = {2: 256, 3: 64}
+"""Of an image's and a volume's open axes."""
+
+
+def best_tile(weights: View, geometry: Geometry, dims: Shape, cpu: Cpu) -> int | None:
+    """The tile that should be the fastest, or None for the direct form."""
+    if not (
+        weights.is_constant
+        and len(geometry.kernel) in _USUAL_SIZES
+        and geometry.kernel[-2:] == (3, 3)
+        and set(geometry.strides + geometry.dilations) == {1}
+    ):
+        return None
+    array = weights.array()
+    # Sums of whole numbers may have to be exact, as where they count or stand for integers.
+    is_real = np.isfinite(array).all() and (array != np.rint(array)).any()
+    if min(array.shape[:2]) < _LEAST_CHANNELS or not is_real:
+        return None
+    usual = {each.name: _USUAL_SIZES[len(dims) - 2] for dim in dims[2:] for each in symbols(dim)}
+    *planes, height, width = (evaluate(dim, usual) or 1 for dim in (dims[0], *dims[2:]))
+    filters, depth = array.shape[0], array.size // 9 // array.shape[0]
+
+    def cycles(tile: int) -> float:
+        """For the products, the transforms, and reading each weight from memory."""
+        tiles = math.prod(planes) * -(-height // tile) * -(-width // tile)
+        transforms = 6 * (depth + filters) * (tile > 1)
+        work = tiles * (depth * filters / 2 + transforms) / cpu.lanes
+        return float((tile + 2) ** 2 * (work + 1.5 * depth * filters))
+
+    best = min((1, *_POINTS), key=cycles)
+    return best if best > 1 else None
+
+
+def _transformed(weights: Array, tile: int, cpu: Cpu) -> Iterator[Array]:
+    points = _POINTS[tile]
+    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
+    rows.append(np.array([0.0, 0.0, 1.0]))
+    filters, channels = weights.shape[:2]
+    taps = weights.reshape(filters, channels, -1, 9).transpose(3, 2, 1, 0).astype(np.float64, "C")
+    for down in rows:
+        for across in rows:
+            matrix = np.einsum("t,t...->...", np.outer(down, across).ravel(), taps)
+            yield from panels(matrix.astype(np.float32).reshape(1, -1, filters), cpu)
+
+
+def by_winograd(
+    code: Emitter,
+    source: Operand,
+    weights: View,
+    bias: View | None,
+    before: Shape,
+    dims: Shape,
+    tile: int,
+) -> KernelResult:
+    x, flat = with_channels_innermost(code, source), 5 - len(dims)
+
+    def write(target: View, finish: Task | None) -> None:
+        array = weights.array()
+        pointer = code.weights.once((weights, tile), lambda: _transformed(array, tile, code.cpu))
+        code.kernel(
+            "winograd",
+            "winograd",
+            x=x,
+            bias=bias and code.dense(bias),
+            weights=View.dense(dtypes.FLOAT, pointer, ()),
+            y=target,
+            tile=tile,
+            batch=dims[0],
+            channels=weights.dims[1],
+            filters=weights.dims[0],
+            depth_taps=1 if flat else weights.dims[2],
+            x_strides=(x.strides[0], *[0] * flat, *x.strides[2:]),
+            sizes=(*[1] * flat, *x.dims[2:]),
+            counts=(*[1] * flat, *dims[2:]),
+            before=(*[0] * flat, *before),
+            finish=finish,
+        )
+
+    return KernelResult(source.dtype, dims, channels_last(len(dims)), write)
