@@ -3,9 +3,7 @@
 #include "kernels/vector.h"
 
 /* The depth that is summed in registers. So much of a panel stays cached while the rows pass. */
-#ifndef OW_DEPTH
-#define OW_DEPTH 384
-#endif
+#define MOST_DEPTH 384
 
 #define MOST_ROWS 8
 
@@ -164,8 +162,8 @@ static int64_t even_part(int64_t whole, int64_t most) {
 
 void ow_multiply(const ow_block *block) {
     if (block->all_columns <= OW_NARROW) return multiply_narrow(block);
-    int64_t run_part = even_part(block->run, OW_DEPTH);
-    int64_t tap_part = run_part < block->run ? 1 : even_part(block->tap_count, OW_DEPTH / run_part);
+    int64_t run_part = even_part(block->run, MOST_DEPTH);
+    int64_t tap_part = run_part < block->run ? 1 : even_part(block->tap_count, MOST_DEPTH / run_part);
     strip s = {.block = block, .weights = block->weights};
     for (int64_t column = 0; column < block->columns; column += OW_PANEL) {
         int width = (int)ow_min(OW_PANEL, block->columns - column);

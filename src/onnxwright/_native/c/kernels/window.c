@@ -63,6 +63,70 @@ OW_INLINE void reduce_channels(const int KIND, const int PIXELS, const ow_window
     if (lanes) reduce(KIND, PIXELS, w, x, y, spans, channel, lanes);
 }
 
+/* The usual depthwise windows load each input once for all the taps along the last axis. */
+OW_INLINE void convolve(const int WIDTH, const int STRIDE, const int IS_INSIDE,
+                        const ow_window_with *w, const float *x, float *y, const span *spans,
+                        int pixels) {
+    const int64_t channels = w->channels, across = w->x_strides[3], size = w->sizes[2];
+    const int64_t down = w->x_strides[2] * w->dilations[1], start = spans[2].start;
+    const int64_t deeper = w->x_strides[1] * w->dilations[0], height = w->kernel[1];
+    const span planes = spans[0], rows = spans[1];
+    const float *const weights = w->weights, *const bias = w->bias;
+    x += planes.start * w->x_strides[1] + rows.start * w->x_strides[2] + start * across;
+    for (int64_t c = 0; c < channels; c += OW_LANES) {
+        const int lanes = (int)ow_min(OW_LANES, channels - c);
+        ow_vector sums[MOST_PIXELS], taps[7];
+        ow_vector initial = bias ? ow_load_first(bias + c, lanes) : ow_splat(0);
+        OW_UNROLLED for (int p = 0; p < MOST_PIXELS; p++) sums[p] = initial;
+        for (int64_t i = planes.first; i < planes.stop; i++) {
+            for (int64_t j = rows.first; j < rows.stop; j++) {
+                const float *at = x + i * deeper + j * down + c;
+                const float *weight = weights + (i * height + j) * WIDTH * channels + c;
+                OW_UNROLLED for (int k = 0; k < WIDTH; k++) {
+                    taps[k] = ow_load_first(weight + k * channels, lanes);
+                }
+                OW_UNROLLED for (int n = 0; n < (MOST_PIXELS - 1) * STRIDE + WIDTH; n++) {
+                    if (IS_INSIDE || (uint64_t)(start + n) < (uint64_t)size) {
+                        ow_vector v = ow_load_first(at, lanes);
+                        OW_UNROLLED for (int p = 0; p < MOST_PIXELS; p++) {
+                            const int k = n - p * STRIDE;
+                            if (k >= 0 && k < WIDTH) sums[p] = ow_vfma(v, taps[k], sums[p]);
+                        }
+                    }
+                    at += across;
+                    /* Or else the compiler keeps a pointer for each input, on the stack. */
+                    __asm__("" : "+r"(at));
+                }
+            }
+        }
+        OW_UNROLLED for (int p = 0; p < MOST_PIXELS; p++) {
+            if (IS_INSIDE || p < pixels) ow_store_first(y + p * channels + c, sums[p], lanes);
+        }
+    }
+}
+
+typedef void convolver(const ow_window_with *w, const float *x, float *y, const span *spans,
+                       int pixels, int is_inside);
+
+#define CONVOLVER(WIDTH, STRIDE)                                                               \
+    static void convolve_##WIDTH##_##STRIDE(const ow_window_with *w, const float *x, float *y, \
+                                            const span *spans, int pixels, int is_inside) {    \
+        if (is_inside) convolve(WIDTH, STRIDE, 1, w, x, y, spans, pixels);                     \
+        else convolve(WIDTH, STRIDE, 0, w, x, y, spans, pixels);                               \
+    }
+
+CONVOLVER(3, 1) CONVOLVER(3, 2) CONVOLVER(5, 1) CONVOLVER(5, 2) CONVOLVER(7, 1)
+
+static convolver *convolver_for(const ow_window_with *w) {
+    static convolver *const known[8][3] = {
+        [3] = {NULL, convolve_3_1, convolve_3_2},
+        [5] = {NULL, convolve_5_1, convolve_5_2},
+        [7] = {NULL, convolve_7_1},
+    };
+    int is_usual = w->dilations[2] == 1 && w->kernel[2] < 8 && w->strides[2] < 3;
+    return is_usual ? known[w->kernel[2]][w->strides[2]] : NULL;
+}
+
 static int64_t segment_pixels(const ow_window_with *w) {
     return ow_ceil_divide(ow_ceil_divide(SEGMENT_FLOATS, w->channels), 64) * 64;
 }
@@ -72,6 +136,7 @@ OW_INLINE void slide(const int KIND, const ow_window_with *w, int64_t begin, int
     const int64_t segments = ow_ceil_divide(counts[2], length);
     int64_t room = w->sizes[2] + w->before[2] - (w->kernel[2] - 1) * w->dilations[2] - 1;
     int64_t inside_until = ow_floor_divide(room, w->strides[2]) + 1;
+    convolver *const usual = KIND == OW_WEIGHTED_SUM ? convolver_for(w) : NULL;
     for (int64_t item = begin; item < end; item++) {
         int64_t line = item / segments, first = item % segments * length;
         int64_t stop = ow_min(counts[2], first + length), plane = line / counts[1];
@@ -81,9 +146,15 @@ OW_INLINE void slide(const int KIND, const ow_window_with *w, int64_t begin, int
             float *y = w->y + (line * counts[2] + at) * w->channels;
             spans[2] = span_at(w, 2, at);
             int64_t alike = spans[2].start < 0 ? 1 : ow_min(stop, inside_until) - at;
-            if (alike >= MOST_PIXELS) reduce_channels(KIND, MOST_PIXELS, w, x, y, spans), at += 8;
-            else if (alike >= 3) reduce_channels(KIND, 3, w, x, y, spans), at += 3;
-            else reduce_channels(KIND, 1, w, x, y, spans), at += 1;
+            int pixels = alike >= MOST_PIXELS ? MOST_PIXELS : alike >= 3 ? 3 : 1;
+            if (usual) {
+                pixels = (int)ow_min(MOST_PIXELS, stop - at);
+                usual(w, x, y, spans, pixels, alike >= MOST_PIXELS);
+            }
+            else if (pixels == MOST_PIXELS) reduce_channels(KIND, MOST_PIXELS, w, x, y, spans);
+            else if (pixels == 3) reduce_channels(KIND, 3, w, x, y, spans);
+            else reduce_channels(KIND, 1, w, x, y, spans);
+            at += pixels;
         }
         int64_t base = line * counts[2];
         ow_finish_range(w->finish, (base + first) * w->channels, (base + stop) * w->channels);
