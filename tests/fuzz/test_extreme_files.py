@@ -123,3 +123,9 @@ def test_a_node_that_is_refused_only_in_its_place_is_an_obstacle(tmp_path):
 def test_sizes_of_the_wrong_type(sizes):
     with pytest.raises(onnxwright.UsageError, match="size"):
         onnxwright.signature(NEGATION, **sizes)
+
+
+@pytest.mark.filterwarnings("error")
+def test_python_does_not_warn_about_a_condition(tmp_path):
+    target = conditional(r"matches('[[N]e\w', op)", tmp_path)
+    assert onnxwright.check(NEGATION, target=target).findings[0].message == "No."

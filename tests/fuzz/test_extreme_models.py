@@ -158,7 +158,7 @@ def test_a_lowering_builds_no_huge_table(tmp_path):
         onnxwright.optimize(model, target=target, verify=False)
 
 
-def test_an_empty_list_is_lowered_as_the_default():
+def test_an_empty_entriesis_lowered_as_the_default():
     def folding(**attributes):
         model = graph("(float[1, 4, 4] x) => (y) { y = Col2Im(x, s, b) }", s=[3, 3], b=[2, 2])
         model.graph.node[0].attribute.extend(attributes.values())
@@ -168,3 +168,70 @@ def test_an_empty_list_is_lowered_as_the_default():
     lowered = onnxwright.optimize(folding(pads=empty), opset=13, verify=False).model
     x = {"x": np.arange(16, dtype=np.float32).reshape(1, 4, 4)}
     np.testing.assert_array_equal(run(lowered, x), run(folding(), x))
+
+
+def test_a_wider_type_is_not_tried_where_the_operator_forbids_it():
+    model = graph(
+        '(float8e8m0[2, N] x) => (y) { y = Pad <mode = "edge"> (x, pads, "", axes) }',
+        opset=25,
+        ir_version=13,
+        pads=[-1, 2],
+        axes=np.array([-1], np.int32),
+    )
+    with pytest.raises(onnxwright.ModelError, match="cannot be expressed in opset 11"):
+        onnxwright.optimize(model, opset=11, verify=False)
+
+
+def test_rules_stop_at_a_fault_that_an_inlined_branch_brings():
+    branches = (
+        "then_branch = a () => (p) { p = Concat <axis = -2> (x, x) },"
+        " else_branch = b () => (q) { q = Neg(x) }"
+    )
+    # Only onnxruntime folds the Erf, so inference cannot tell which branch is taken.
+    condition = "s = Size(x) f = Cast <to = 1> (s) e = Erf(f) c = Cast <to = 9> (e)"
+    model = graph(f"(float[2] x) => (y) {{ {condition} y = If <{branches}> (c) }}")
+    assert operators(onnxwright.optimize(model, verify=False).model) == ["Concat"]
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "y = Reshape(x, huge)",
+        f"t, y = LayerNormalization <stash_type = {1 << 40}> (x, w)",
+        f"y = SequenceEmpty <dtype = {1 << 40}> ()",
+    ],
+)
+def test_what_a_proto_cannot_hold_is_not_written(node):
+    model = graph(f"(float[N, 4] x) => (y) {{ {node} }}", huge=[10**9] * 3, w=(4,))
+    assert onnxwright.shapes(model).model.graph.output[0].name == "y"
+
+
+@pytest.mark.parametrize(
+    ("node", "entries"),
+    [("Expand(x, s)", [[2, 2, 3]]), ('Resize(x, "", s)', np.array([[1, 2.5]], np.float32))],
+)
+def test_a_entriesof_rank_two_is_lowered(node, entries, tmp_path):
+    target = tmp_path / "target.toml"
+    target.write_text(
+        'format = 1\nopsets = [18, 18]\n[operators]\n"*" = true\nExpand = false\nResize = false'
+    )
+    model = graph(f"(float[2, 3] x) => (y) {{ y = {node} }}", s=entries)
+    lowered = onnxwright.optimize(model, target=target, verify=False).model
+    x = {"x": np.arange(6, dtype=np.float32).reshape(2, 3)}
+    np.testing.assert_array_equal(run(lowered, x), run(model, x))
+
+
+def test_float16_with_an_operand_of_unknown_type():
+    nodes = "e = Exp(x) s = other.Sum(e) y = Div(e, s)"
+    model = graph(f"(float[N] x) => (float[N] y) {{ {nodes} }}", domains=["other"])
+    assert onnxwright.optimize(model, fp16=True, verify=False).fp16.converted == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_numpy_does_not_warn_while_rules_look_at_numbers():
+    model = graph(
+        "(float[N, 2] x) => (y) { t = Add(x, shift) y = Gemm(t, w) }",
+        shift=np.full(2, 9, np.float32),
+        w=np.full((2, 2), 3e38, np.float32),
+    )
+    assert operators(onnxwright.optimize(model, verify=False).model) == ["Add", "Gemm"]

@@ -12,7 +12,7 @@ from onnx import FunctionProto, NodeProto, helper, numpy_helper
 
 from onnxwright._ir import Array, Model, Node, Tensor, dtypes
 from onnxwright._ir.calls import nodes_within
-from onnxwright._ir.graph import ABSENT, standard_domain
+from onnxwright._ir.graph import ABSENT, definition_key, standard_domain
 from onnxwright._ops import Fault
 from onnxwright._rewrite.names import Names
 
@@ -112,7 +112,7 @@ class _Variants:
         if known is function:
             function.name = self.names.fresh(f"{source.name}_repaired")
             self.original[function.name] = source.name
-            self.model.functions[_key(function)] = function
+            self.model.functions[definition_key(function)] = function
         return known.name
 
     def settle(self) -> None:
@@ -125,15 +125,11 @@ class _Variants:
             uses = Counter([node.op for node in calls] + [node.op_type for node in inner])
             name, old = function.name, self.original[function.name]
             if not uses[old]:
-                del model.functions[_key(function)]
+                del model.functions[definition_key(function)]
                 function.name = old
-                model.functions[_key(function)] = function
+                model.functions[definition_key(function)] = function
                 for node in calls:
                     node.op = old if node.op == name else node.op
                 for proto in inner:
                     if proto.op_type == name:
                         proto.op_type = old
-
-
-def _key(function: FunctionProto) -> tuple[str, str, str]:
-    return standard_domain(function.domain), function.name, function.overload

@@ -11,7 +11,7 @@ from onnx import FunctionProto
 
 from onnxwright._check.defect import Defect, describe
 from onnxwright._ir import Graph, Model, Node, Value
-from onnxwright._ir.graph import ABSENT, RETURN, standard_domain
+from onnxwright._ir.graph import ABSENT, RETURN, definition_key
 from onnxwright._ir.payload import payload_problem
 from onnxwright._ops import Fault
 from onnxwright._rewrite.names import Names
@@ -35,7 +35,7 @@ def function_defects(model: Model) -> Iterator[Defect]:
     """The model keeps one definition of each function, so writing it drops the copies."""
     seen: dict[tuple[str, str, str], FunctionProto] = {}
     for function in model.proto.functions:
-        key = standard_domain(function.domain), function.name, function.overload
+        key = definition_key(function)
         if key in seen:
             fault = Fault("duplicate-function", f"It defines the function {function.name} twice.")
             yield Defect(fault, "drop the identical copy" if seen[key] == function else "")

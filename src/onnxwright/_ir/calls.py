@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from onnxwright._errors import UsageError
-from onnxwright._ir.graph import Graph, standard_domain
+from onnxwright._ir.graph import Graph, definition_key, standard_domain
 
 MOST_NESTED_GRAPHS = 30
 """Protobuf parses 100 nested messages, and each graph takes three."""
@@ -62,10 +62,7 @@ class _Tally:
 
 class _Census:
     def __init__(self, model: ModelProto) -> None:
-        self.functions = {
-            (standard_domain(each.domain), each.name, each.overload): each
-            for each in model.functions
-        }
+        self.functions = {definition_key(each): each for each in model.functions}
         self._done: dict[tuple[str, str, str], tuple[_Tally, dict[str, _Tally]]] = {}
         self._active: list[tuple[str, str, str]] = []
 

@@ -166,8 +166,7 @@ class _Scope:
         for name, value in inner.awaited.items():
             kept = self.awaited.setdefault(name, value)
             if kept is not value:
-                for reader in list(value.readers):
-                    reader.set_inputs([kept if old is value else old for old in reader.inputs])
+                value.hand_readers_to(kept)
         return inner.graph
 
     def finish(self, outputs: list[ValueInfoProto], annotations: Iterable[ValueInfoProto]) -> None:

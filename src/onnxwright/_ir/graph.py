@@ -35,6 +35,10 @@ class Value:
         """The producer, if it is one of `ops` and this value has a single reader."""
         return self.produced_by(*ops) if len(self.readers) == 1 else None
 
+    def hand_readers_to(self, other: Value) -> None:
+        for reader in list(self.readers):
+            reader.set_inputs([other if value is self else value for value in reader.inputs])
+
     @property
     def dtype(self) -> int:
         return self.fact.dtype
@@ -242,8 +246,7 @@ class Model:
         self.resized = False
         """Whether the user has changed the input dimensions that the model came with."""
         self.functions: dict[tuple[str, str, str], FunctionProto] = {
-            (standard_domain(function.domain), function.name, function.overload): function
-            for function in proto.functions
+            definition_key(function): function for function in proto.functions
         }
 
     def called(self, node: Node) -> FunctionProto | None:
@@ -264,6 +267,10 @@ class Model:
                     value.is_input, value.declared = False, None
                 graph.inputs = [value for value in graph.inputs if value.is_input]
         self.ir_version = max(self.ir_version, version)
+
+
+def definition_key(function: FunctionProto) -> tuple[str, str, str]:
+    return standard_domain(function.domain), function.name, function.overload
 
 
 def standard_domain(domain: str) -> str:

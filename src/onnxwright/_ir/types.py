@@ -7,6 +7,7 @@ from collections.abc import Callable
 from onnx import TensorShapeProto, TypeProto
 
 from onnxwright._dims import UNKNOWN, Dim
+from onnxwright._ir import dtypes
 from onnxwright._ir.fact import UNTYPED, Fact, OpaqueFact, OptionalFact, SequenceFact
 
 
@@ -45,7 +46,7 @@ def write_type(fact: Fact, type: TypeProto, name: Callable[[Dim], str] = str) ->
             write_type(fact.element, type.optional_type.elem_type, name)
     elif isinstance(fact, OpaqueFact):
         type.CopyFrom(fact.type)
-    elif fact.dtype:
+    elif dtypes.exists(fact.dtype):
         type.tensor_type.elem_type = fact.dtype
         if fact.shape is None:
             return
@@ -56,6 +57,7 @@ def write_type(fact: Fact, type: TypeProto, name: Callable[[Dim], str] = str) ->
             shape.dim.extend(TensorShapeProto.Dimension() for _ in fact.shape)
         for slot, dim in zip(shape.dim, fact.shape):
             if isinstance(dim, int):
-                slot.dim_value = dim
+                if 0 <= dim < 1 << 63:  # A broken model may pin a size to anything.
+                    slot.dim_value = dim
             elif dim is not UNKNOWN:
                 slot.dim_param = name(dim)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 from onnx import FunctionProto
 
 from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, Knowledge, substitute, symbol, symbols
@@ -59,6 +60,7 @@ class Inference:
         self._fresh_count = 0
         self.root = Scope(self)
 
+    @np.errstate(all="ignore")
     def run(self) -> Inference:
         graph = self.model.graph
         self.declared_inputs = {value: self._input_fact(value) for value in graph.inputs}

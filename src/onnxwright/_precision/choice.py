@@ -144,7 +144,7 @@ class _Hazards:
     def _ends_formula(self, node: Node, data: list[Value]) -> bool:
         """Whether the node applies a computed scale, as a normalization does last."""
         if node.kind == "Div":
-            return data[1].constant is None
+            return node.inputs[1].constant is None
         ordinary = (v.constant is None and v not in self.delicate for v in data)
         return node.kind == "Mul" and any(ordinary)
 

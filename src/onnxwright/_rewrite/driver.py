@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxwright._dims import differ
 from onnxwright._ir import Fact, Graph, Node, Value
 from onnxwright._ir.graph import RETURN
@@ -41,6 +43,7 @@ class Driver:
         self.rules = [rule for rule in rules if not (editor.bitwise and rule.reassociates)]
         self.steps: list[Step] = []
 
+    @np.errstate(all="ignore")  # Rules look at their results instead.
     def run(self) -> None:
         editor, graph = self.editor, self.editor.model.graph
         runaway = _STEPS_PER_NODE * (100 + sum(1 for _ in graph.all_nodes()))
@@ -75,6 +78,8 @@ class Driver:
             return
         if node in editor.stale:
             editor.refresh(node)
+            if graph not in editor.scopes:
+                return
         op = Builder(editor, node)
         for rule in rules:
             try:

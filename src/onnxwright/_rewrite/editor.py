@@ -84,7 +84,8 @@ class Editor:
         for subgraph in node.subgraphs:
             for graph in reversed(list(subgraph.graphs())):
                 graph.sort()
-        scope.infer(node)
+        if not scope.infer(node):  # Rules take every node for valid, as in `adopt`.
+            del self.scopes[node.graph]
         for value, old in zip(node.outputs, before):
             if precision(value.fact) > precision(old) or not (old.dtype or old.type_name):
                 self._inform(value.readers)

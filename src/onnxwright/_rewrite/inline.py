@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from onnx import FunctionProto, NodeProto
 
-from onnxwright._ir import Graph, Model, Node, Value
+from onnxwright._ir import Graph, Model, Node
 from onnxwright._ir.calls import function_key, nodes_within
 from onnxwright._ir.from_proto import instantiate, opsets_of
-from onnxwright._ir.graph import ABSENT, standard_domain
+from onnxwright._ir.graph import definition_key, standard_domain
 from onnxwright._ops.schemas import schema_for
 from onnxwright._rewrite.editor import Editor
 from onnxwright._rewrite.names import Names
@@ -30,9 +30,7 @@ def drop_unused_functions(model: Model) -> None:
     used, domains = set(), {node.domain for node in model.graph.all_nodes()}
     while pending:
         function = pending.pop()
-        if (
-            key := (standard_domain(function.domain), function.name, function.overload)
-        ) not in used:
+        if (key := definition_key(function)) not in used:
             used.add(key)
             for node in nodes_within(function.node):
                 domains.add(standard_domain(node.domain))
@@ -93,7 +91,7 @@ class _Inliner:
                 if value.name:
                     Editor.rename(value, self.names.fresh(value.name))
         for formal, actual in zip(body.inputs, call.inputs):
-            _rewire(formal, actual)
+            formal.hand_readers_to(actual)
         nodes = list(body.nodes)
         for node in nodes:
             if node.name or call.name:
@@ -108,14 +106,8 @@ class _Inliner:
         for node in nodes:
             graph.add(node)
         for outer, result in zip(call.outputs, results):
-            _rewire(outer, result)
+            outer.hand_readers_to(result)
             # The caller's name for a result survives on the node that computes it.
             if outer.name and result.producer in body.nodes:
                 result.name, result.declared = outer.name, outer.declared
         return nodes
-
-
-def _rewire(old: Value, new: Value) -> None:
-    if old is not ABSENT:
-        for reader in list(old.readers):
-            reader.set_inputs([new if value is old else value for value in reader.inputs])

@@ -42,12 +42,7 @@ def as_affine(node: Node | None, axis: int) -> Affine | None:
     """The node as an affine map along `axis`, if it is one whose factors are moderate."""
     if node is None or node.kind not in AFFINE or node.output.dtype not in dtypes.FLOATS:
         return None
-    with np.errstate(all="ignore"):
-        found = (
-            _normalization(node, axis)
-            if node.op == "BatchNormalization"
-            else _arithmetic(node, axis)
-        )
+    found = (_normalization if node.op == "BatchNormalization" else _arithmetic)(node, axis)
     if found is None or not np.isfinite(found.shift).all():
         return None
     return found if (np.abs(found.scale) < _EXTREME_SCALE).all() else None
@@ -86,9 +81,8 @@ def _arithmetic(node: Node, axis: int) -> Affine | None:
 
 def rounded(op: Builder, exact: Array, dtype: int, stem: str = "") -> Value | None:
     """`exact` as a constant of `dtype`, unless it overflows or much of it underflows."""
-    with np.errstate(all="ignore"):
-        result = np.asarray(exact).astype(dtypes.to_numpy(dtype))
-        error, scale = np.abs(result - exact).max(initial=0), np.abs(exact).max(initial=0)
+    result = np.asarray(exact).astype(dtypes.to_numpy(dtype))
+    error, scale = np.abs(result - exact).max(initial=0), np.abs(exact).max(initial=0)
     if not np.isfinite(result).all() or error > 2 * np.finfo(result.dtype).eps * scale:
         return None
     return op.constant(result, name=stem and op.editor.names.fresh(stem))

@@ -29,10 +29,8 @@ def _constant_operand(node: Node | None) -> tuple[Value, Array] | None:
             if tensor.dtype in dtypes.INDICES and node.op != "Div":
                 return x, -tensor.array() if node.op == "Sub" else tensor.array()
             if tensor.dtype in _WIDE and (node.op != "Div" or tensor.array().all()):
-                entries = tensor.array().astype(np.float64)
-                return x, {"Sub": np.negative, "Div": np.reciprocal}.get(node.op, np.asarray)(
-                    entries
-                )
+                invert = {"Sub": np.negative, "Div": np.reciprocal}.get(node.op, np.asarray)
+                return x, invert(tensor.array().astype(np.float64))
     return None
 
 
@@ -55,7 +53,8 @@ def _chained(outer: Node, *ops: str) -> tuple[Value, Array, Array] | None:
     first, second = _constant_operand(inner), _constant_operand(outer) if inner else None
     if first is None or second is None or _is_decided_upon(outer.output):
         return None
-    if outer.output.fact.items:  # Shape arithmetic is rebuilt as a whole.
+    # Shape arithmetic is rebuilt as a whole, and runtimes fuse an activation as a whole.
+    if outer.output.fact.items or is_part_of_activation(outer):
         return None
     shape = np.broadcast_shapes(first[1].shape, second[1].shape)
     fits = np.prod(shape) <= max(first[1].size, second[1].size)
@@ -65,36 +64,29 @@ def _chained(outer: Node, *ops: str) -> tuple[Value, Array, Array] | None:
 @rule("Mul", "Div", stage=Stage.RESTRUCTURE, reassociates=True)
 def merge_scalings(outer: Node, op: Builder) -> Value | None:
     """Two constant factors in a row are one, if all three are far from overflow and underflow."""
-    found = _chained(outer, "Mul", "Div")
-    if found is None or is_part_of_activation(outer):
+    if (found := _chained(outer, "Mul", "Div")) is None:
         return None
     x, first, second = found
-    with np.errstate(all="ignore"):
-        sizes = np.abs(np.concatenate([np.ravel(each) for each in (first, second, first * second)]))
-        if x.dtype in _WIDE and not ((sizes == 0) | ((sizes > 1e-12) & (sizes < 1e12))).all():
-            return None
-        return op.make("Mul", [x, op.constant(first * second, x.dtype)], {}, after=outer).output
+    sizes = np.abs(np.concatenate([np.ravel(each) for each in (first, second, first * second)]))
+    if x.dtype in _WIDE and not ((sizes == 0) | ((sizes > 1e-12) & (sizes < 1e12))).all():
+        return None
+    return op.make("Mul", [x, op.constant(first * second, x.dtype)], {}, after=outer).output
 
 
 @rule("Add", "Sub", stage=Stage.RESTRUCTURE, reassociates=True)
 def merge_shifts(outer: Node, op: Builder) -> Value | None:
     """Two constant terms in a row are one, unless one is a guard or a rounding trick."""
-    found = _chained(outer, "Add", "Sub")
-    if found is None or is_part_of_activation(outer):
+    if (found := _chained(outer, "Add", "Sub")) is None:
         return None
     x, first, second = found
-    with np.errstate(all="ignore"):
-        total = first + second
-        if x.dtype in _WIDE:
-            # The sum must keep four digits of the smaller term, and the larger ones of `x`.
-            smaller, larger = (
-                np.minimum(abs(first), abs(second)),
-                np.maximum(abs(first), abs(second)),
-            )
-            lost = np.abs(np.asarray(total, dtypes.to_numpy(x.dtype)) - total) > 1e-4 * smaller
-            tiny = (smaller > 0) & (smaller < 1e-6 * larger)
-            if not larger.max() <= 256 or (lost | tiny).mean() > 0.01:
-                return None
+    total = first + second
+    if x.dtype in _WIDE:
+        # The sum must keep four digits of the smaller term, and the larger ones of `x`.
+        smaller, larger = np.minimum(abs(first), abs(second)), np.maximum(abs(first), abs(second))
+        lost = np.abs(np.asarray(total, dtypes.to_numpy(x.dtype)) - total) > 1e-4 * smaller
+        tiny = (smaller > 0) & (smaller < 1e-6 * larger)
+        if not larger.max() <= 256 or (lost | tiny).mean() > 0.01:
+            return None
     return op.make("Add", [x, op.constant(total, x.dtype)], {}, after=outer).output
 
 

@@ -47,13 +47,9 @@ class Layer(NamedTuple):
             len(readers) == 1 and readers[0].kind == "Add" and readers[0].graph is node.graph
         )
         layer = Layer.of(readers[0]) if with_bias else None
-        return (
-            layer
-            if layer and layer.node is node
-            else Layer.of(node)
-            if node.kind != "Add"
-            else None
-        )
+        if layer and layer.node is node:
+            return layer
+        return None if node.kind == "Add" else Layer.of(node)
 
     @property
     def x(self) -> Value:

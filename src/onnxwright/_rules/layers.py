@@ -196,9 +196,8 @@ def merge_pointwise_conv(node: Node, op: Builder) -> Value | None:
         return None
     rows, inner, *kernel = second.weight.shape
     shape = (rows, *first.weight.shape[1:])
-    if {*kernel, *node.attributes.get("strides", ())} != {
-        1
-    } or first.weight.dtype == dtypes.FLOAT16:
+    pointwise = {*kernel, *node.attributes.get("strides", ())} == {1}
+    if not pointwise or first.weight.dtype == dtypes.FLOAT16:
         return None
     if rows * first.weight.size // inner > first.weight.size + second.weight.size:
         return None

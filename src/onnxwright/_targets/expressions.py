@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import operator
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -110,7 +111,7 @@ def _extreme(choose: Callable[..., Any], *items: Any) -> Any:
 
 
 def _matched(search: Callable[[str, str], Any], pattern: str, text: str) -> Any:
-    with bounded_matching(pattern):
+    with bounded_matching(pattern), warnings.catch_warnings(action="ignore"):
         return search(pattern, text)
 
 
@@ -138,7 +139,8 @@ class Expression:
         if len(self.text) > _LONGEST:
             raise ValueError(f"it is longer than {_LONGEST} characters")
         try:
-            self._tree = ast.parse(self.text, mode="eval").body
+            with warnings.catch_warnings(action="ignore"):  # As for `'\d'` without an `r`.
+                self._tree = ast.parse(self.text, mode="eval").body
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise ValueError(getattr(error, "msg", "it nests too deeply")) from None
         _validate(self._tree)

@@ -120,7 +120,7 @@ def _build(path: Path) -> Target:
 
     runtimes = ("onnxruntime", "openvino", "opencv")
     return Target(
-        name=path.name.removesuffix(".toml"),
+        name=path.stem if path.suffix.lower() == ".toml" else path.name,
         opsets=_opsets(keys["opsets"]),
         ir_version=_ir_version(keys["ir_version"]) if "ir_version" in keys else None,
         operators=frozenset(forms),

@@ -83,6 +83,8 @@ def _is_accepted(node: Node, op: Builder, types: dict[int, int], goal: Goal) -> 
     trial = Builder(op.editor, node)
     trial.opset = PIVOT
     built = _widened(node, trial, types)
+    if trial.faults:
+        return False
     trial.opset, made = goal.opset, len(trial.nodes)
     try:
         converted(built, trial)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from onnxwright._ir import Node, dtypes
 from onnxwright._lowering.goal import Goal, Lowerings
 from onnxwright._lowering.library.formulas import Term, inputs, number, optional
+from onnxwright._ops.families.slicing import FAR
 from onnxwright._rewrite import Builder, Patch
 from onnxwright._rules.padding import amounts
 from onnxwright._rules.parts import Bounds, sliced
 
 lowering = LOWERINGS = Lowerings()
-
-_END = 2**31 - 1
 
 
 @lowering("Pad")
@@ -36,7 +35,7 @@ def slice_negative_pads(node: Node, op: Builder, goal: Goal) -> Patch:
         return None
     x, rank, added = node.inputs[0], len(pads) // 2, [max(amount, 0) for amount in pads]
     bounds = {
-        axis: Bounds(max(-before, 0), after if after < 0 else _END, 1)
+        axis: Bounds(max(-before, 0), after if after < 0 else FAR, 1)
         for axis, (before, after) in enumerate(zip(pads, pads[rank:]))
         if min(before, after) < 0
     }

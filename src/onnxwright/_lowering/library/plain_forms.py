@@ -85,8 +85,9 @@ def expand_by_multiplication(node: Node, op: Builder, goal: Goal) -> Patch:
     if shape.constant is None or not goal.objections(node) or x.dtype == dtypes.STRING:
         return None
     dtype = dtypes.FLOAT if x.dtype == dtypes.BOOL else x.dtype
-    require_small_table(*shape.constant.array().ravel().tolist())
-    ones = op.constant(np.ones(shape.constant.array()), dtype)
+    sizes = shape.constant.array().ravel().tolist()
+    require_small_table(*sizes)
+    ones = op.constant(np.ones(sizes), dtype)
     if x.dtype == dtypes.BOOL:
         return op.Cast(op.Mul(op.Cast(x, to=dtype), ones), to=x.dtype)
     return op.Mul(x, ones)

@@ -62,7 +62,9 @@ def gather_resized(node: Node, op: Builder, goal: Goal) -> Patch:
 
 def _changed_axes(node: Node, x: Term, cropping: bool) -> list[_Axis]:
     axes = [axis % x.rank for axis in node.attributes.get("axes") or range(x.rank)]
-    scales, sizes = optional(node, x.op, 2), optional(node, x.op, 3)
+    given = optional(node, x.op, 2), optional(node, x.op, 3)
+    # onnxruntime takes these lists in any shape.
+    scales, sizes = (v.reshaped(-1) if v and v.value.rank not in (1, None) else v for v in given)
     by_sizes = sizes is not None and sizes.value.shape != (0,)
     if cropping and not by_sizes:
         raise Unlowerable("Runtimes disagree on whether its region scales the output.")

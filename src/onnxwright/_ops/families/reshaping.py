@@ -205,7 +205,5 @@ def reverse_sequence(site: Site) -> Fact:
     if batch == time:
         site.fail("axis", f"batch_axis and time_axis are both {batch}.")
     site.expect(1, (shape[batch],), "parameter-length")
-    if (lengths := site.array(1)) is not None and lengths.size:
-        site.at_least(int(lengths.min()), 0, "index-range", "The length {} is negative.")
-        site.at_least(shape[time], int(lengths.max()), "index-range", "It has {} steps, not {}.")
+    site.within(site.array(1), 0, shape[time], "length")
     return site.like(shape)
