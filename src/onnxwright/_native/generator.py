@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from onnxwright._check.defect import Defect
 from onnxwright._dims import Condition, as_symbol, from_inputs
 from onnxwright._errors import ModelError
 from onnxwright._ir import Fact, Model, Value, dtypes
@@ -20,7 +19,8 @@ from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View
 from onnxwright._native.codegen.weights import Weights
 from onnxwright._native.cpu import Cpu
-from onnxwright._ops import Fault, Inference
+from onnxwright._native.refusals import VERDICT, not_compilable
+from onnxwright._ops import Inference
 
 _KERNELS = Path(__file__).parent / "c" / "kernels"
 
@@ -35,20 +35,19 @@ def generate(
         _enter(code, {value: inference.declared_inputs[value] for value in model.required_inputs})
         _check_inputs(code, inference, conditions)
         with suppress(Blocked):
-            _leave(code, model.graph.outputs, code.emit_graph(model.graph))
+            views = code.emit_graph(model.graph)
             if not code.refusals:
+                _leave(code, model.graph.outputs, views)
                 _write(code, folder)
                 return _sources(code.kernels)
-    faults = [Fault("not-expressible", reason, node) for node, reason in code.refusals]
-    findings = [Defect(fault).finding() for fault in faults]
-    raise ModelError("\n".join(["The model cannot be compiled.", *map(str, findings)]), findings)
+    raise not_compilable(code.refusals.items())
 
 
 def _require_plain(value: Value, dtype: int, rank: int | None) -> None:
     if dtype not in dtypes.NATIVE or rank is None or rank > MOST_AXES:
         raise ModelError(
-            f"'{value.name}' is {value.fact}, but a library takes and returns only tensors of"
-            f" numbers or booleans with a known rank up to {MOST_AXES}."
+            f"{VERDICT} '{value.name}' is {value.fact}, but a library takes and returns only"
+            f" tensors of numbers or booleans with a known rank up to {MOST_AXES}."
         )
 
 
@@ -61,7 +60,11 @@ def _enter(code: Emitter, inputs: dict[Value, Fact]) -> None:
                 code.sizes.bind(named, given)
             elif named:
                 code.place = f"Axis {axis} of input '{value.name}', called '{named.name}'"
-                message = "its size is {} here, but {} on an earlier axis of that name."
+                # The model was simplified on this promise, though onnxruntime does not hold it.
+                message = (
+                    "its size is {} here, but {} on an earlier axis of that name."
+                    " If they may differ, compile with an --input-shape that names them apart."
+                )
                 code.require_same(code.sizes.variable(given), dim, message)
         view = View.dense(fact.dtype, f"run->inputs[{index}].data", fact.shape or ())
         if fact.dtype == dtypes.FLOAT16:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, at_least
+from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, at_least, from_inputs
 from onnxwright._ir import Shape, Tensor, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type, held_as
 from onnxwright._native.codegen.functions import Functions
@@ -20,6 +21,7 @@ from onnxwright._native.cpu import Cpu
 from onnxwright._ops import Inference, Scope
 
 MOST_AXES = 16
+_MOST_ELEMENTS = 2**56
 
 
 class Raw(NamedTuple):
@@ -44,7 +46,7 @@ class Code:
     def __init__(self, inference: Inference, cpu: Cpu, weights: Weights) -> None:
         self.cpu, self.weights = cpu, weights
         self.program, self.functions = Program(), Functions()
-        self.sizes = Sizes(self.program, inference.abbreviations)
+        self.sizes = Sizes(self.program)
         self.scope = Scope(inference)
         self.kernels = {"copy": None}
         self.place = "The model"
@@ -56,9 +58,11 @@ class Code:
         """What is computed or checked inside is forgotten afterwards."""
         outer = self.scope, self._checked
         self.scope, self._checked = self.scope.branch(), set(self._checked)
-        with self.program.block(head, repeats=repeats), self.sizes.nested():
-            yield
-        self.scope, self._checked = outer
+        try:
+            with self.program.block(head, repeats=repeats), self.sizes.nested():
+                yield
+        finally:
+            self.scope, self._checked = outer
 
     def resolve(self, dim: Dim) -> Dim:
         resolved = self.scope.knowledge.resolve(dim)
@@ -104,11 +108,12 @@ class Code:
     def guard(self, condition: Condition) -> None:
         """Check what inference has assumed."""
         left, right, equal = condition
-        sign = "==" if equal else ">="
+        test = f"{self.c(left)} {'==' if equal else '>='} {self.c(right)}"
         outer = self.place
-        self.place = f"{outer} needs {condition}"
-        test = f"{self.c(left)} {sign} {self.c(right)}"
-        self.require(test, f"but {{}} {sign} {{}} is false.", left, right)
+        if from_inputs(left) and from_inputs(right):
+            self.place = f"{outer} needs {condition}"
+        message = "sizes {} and {} differ." if equal else "a size is {}, which is below {}."
+        self.require(test, message, left, right)
         self.place = outer
 
     def require_broadcast(self, own: Shape, dims: Sequence[Dim]) -> None:
@@ -121,9 +126,12 @@ class Code:
 
     def require_countable(self, dims: Sequence[Dim]) -> None:
         """For a view that repeats elements, since no allocation checks its size."""
-        if not all(isinstance(dim, int) for dim in dims):
-            count = " * ".join(["1.0", *(f"ow_max({self.c(dim)}, 1)" for dim in dims)])
-            self.require(f"{count} < 0x1p56", "its result would have too many elements.")
+        fixed = [dim or 1 for dim in dims if isinstance(dim, int)]
+        if len(fixed) < len(dims) or math.prod(fixed) >= _MOST_ELEMENTS:
+            # As unsigned, a size that has overflowed is too large.
+            factors = (f"(uint64_t)({size} ? {size} : 1)" for size in map(self.c, dims))
+            test = f"1.0 * {' * '.join(factors)} < {_MOST_ELEMENTS}.0"
+            self.require(test, "its result would have too many elements.")
 
     def stretched(self, view: View, dims: Sequence[Dim]) -> View:
         self.require_broadcast(view.dims, dims)
@@ -148,7 +156,8 @@ class Code:
         order = target.order
         target, source = target.permuted(order), source.permuted(order)
         dims, (to, of) = merged(target.dims, target.strides, source.strides)
-        arguments = (held_as(target.dtype).itemsize, len(dims), dims, target, to, source, of)
+        arguments: list[Argument] = [held_as(target.dtype).itemsize, len(dims), dims]
+        arguments += [target, to, source, of]
         self.program.add(f"ow_copy(run, {', '.join(map(self.c, arguments))});")
 
     def fill(self, target: View, number: float) -> None:

@@ -2,34 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias, TypeVar
 
-from onnxwright._dims import UNKNOWN, Dim, from_inputs
+from onnxwright._dims import UNKNOWN, Dim, as_symbol, at_least, from_inputs, substitute
 from onnxwright._ir import Fact, Graph, Node, Shape, Value, dtypes
 from onnxwright._ir.fact import Ratio
 from onnxwright._ir.graph import ABSENT
 from onnxwright._native.codegen.code import Code
 from onnxwright._native.codegen.deferred import Deferred, Operand, stored
-from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.sizes import Impossible, Unsupported
 from onnxwright._native.codegen.views import View
 from onnxwright._native.codegen.weights import Weights
 from onnxwright._native.cpu import Cpu
 from onnxwright._ops import Inference
 
-Emitted: TypeAlias = "Operand | Sequence[Operand | None]"
+Emitted: TypeAlias = "Operand | Sequence[Operand | None] | None"
+"""A node's outputs. None says that the operator has defined those that are needed."""
+
 _Emit = TypeVar("_Emit", bound="Callable[[Node, Emitter], Emitted]")
 
 EMIT: dict[str, Callable[[Node, Emitter], Emitted]] = {}
 POINTWISE: set[str] = set()
 """The operators that build terms of their operands."""
 
-_SEE_THROUGH = frozenset({"Concat", "Conv", "ConvTranspose", "InstanceNormalization", "Reshape"})
+_SEE_THROUGH = frozenset(
+    {"Concat", "Conv", "ConvTranspose", "InstanceNormalization", "MatMul", "Reshape", "Softmax"}
+)
 """The operators that may have an operand computed into a place of their own, or undo a Reshape."""
 
 _FAR = 2**48
 """Run-time sizes and bounds are clamped to this, so that their sums cannot overflow."""
+
+_LONGEST_DELAY = 64
+"""The nodes in a row that may be deferred. Computing them takes a recursion that deep."""
 
 
 def emits(*kinds: str, pointwise: bool = False) -> Callable[[_Emit], _Emit]:
@@ -53,7 +63,23 @@ class Emitter(Code):
     def __init__(self, inference: Inference, cpu: Cpu, weights: Weights) -> None:
         super().__init__(inference, cpu, weights)
         self.tensors: dict[Value, Operand] = {}
-        self.refusals: list[tuple[Node, str]] = []
+        self.refusals: dict[Node, str] = {}
+        self.pending: deque[Node] = deque()
+        """The nodes of the graph at hand that are still to come."""
+        self.unranked = {
+            value
+            for node in inference.model.graph.all_nodes()
+            for value in node.outputs
+            if value.rank is None
+        }
+        """The values to which inference of the whole model gives no rank."""
+        self.forks = 0
+        """How often nodes have been written once for each branch of an If before them."""
+        self._deferrable = {
+            value for graph in inference.model.graph.graphs() for value in _deferrable(graph)
+        }
+        self._delays: dict[Deferred, int] = {}
+        self._may_fail = False
 
     def operand(self, value: Value) -> Operand:
         """The value, maybe not computed yet."""
@@ -61,7 +87,7 @@ class Emitter(Code):
         if fact.tensor is not None:
             return View.dense(fact.dtype, fact.tensor, fact.tensor.shape)
         if self._has_items(fact):
-            return self._write_items(fact)
+            return self.write_items(fact)
         if value not in self.tensors:
             raise Blocked
         tensor = self.tensors[value]
@@ -109,14 +135,14 @@ class Emitter(Code):
     def size(self, dim: Dim) -> Dim:
         """`dim`, checked not to be negative."""
         self.require_at_least(dim, 0, "a size would be {}, which is below {}.")
-        return dim if from_inputs(dim) else self.sizes.variable(self.c(dim))
+        return dim if from_inputs(dim) or at_least(dim, 0) else self.sizes.abbreviated(dim)
 
     def _has_items(self, fact: Fact) -> bool:
         return fact.items is not None and all(
             self.sizes.knows(item[0] if isinstance(item, Ratio) else item) for item in fact.items
         )
 
-    def _write_items(self, fact: Fact) -> View:
+    def write_items(self, fact: Fact) -> View:
         view = self.allocate(fact.dtype, fact.shape or ())
         for index, item in enumerate(fact.items or ()):
             if isinstance(item, Ratio):
@@ -130,41 +156,98 @@ class Emitter(Code):
         """Give a graph's input its tensor."""
         value.fact, self.tensors[value] = Fact(view.dtype, view.dims), view
 
-    def emit_graph(self, graph: Graph) -> list[View]:
-        deferrable, outer = _deferrable(graph), self.place
-        for node in graph.nodes:
-            self.place = f"{node.op} '{node.label}'"
+    @contextmanager
+    def branch(self, head: str, *, repeats: bool = False) -> Iterator[None]:
+        """A block that may not be reached. So a node in it that cannot run only fails the call."""
+        outer, self._may_fail = (self._may_fail, self.place), True
+        with self.block(head, repeats=repeats):
             try:
-                self._emit(node, deferrable)
-            except Unsupported as reason:
-                self.refusals.append((node, str(reason)))
-            except Blocked:
-                continue
-        self.place = outer
+                yield
+            except Impossible as reason:
+                message = self.program.text(f"{self.place}: {reason}")
+                self.program.add(f'ow_fail(run, "%s", {message});')
+            finally:
+                self._may_fail, self.place = outer
+
+    def emit_graph(self, graph: Graph) -> list[View]:
+        self.emit_nodes(graph.nodes)
         return [self.view(value) for value in graph.outputs]
 
-    def _emit(self, node: Node, deferrable: set[Value]) -> None:
+    def emit_nodes(self, nodes: Iterable[Node]) -> None:
+        place, pending, self.pending = self.place, self.pending, deque(nodes)
+        try:
+            while self.pending:
+                node = self.pending.popleft()
+                self.place = f"{node.op} '{node.label}'"
+                try:
+                    self._emit(node)
+                except Unsupported as reason:
+                    if isinstance(reason, Impossible) and self._may_fail:
+                        raise
+                    self.refusals[node] = str(reason)
+                    self._pretend(node)
+                except Blocked:
+                    self._pretend(node)
+        finally:
+            self.pending = pending
+        self.place = place
+
+    def _pretend(self, node: Node) -> None:
+        """Stand-ins for the outputs of a refused node, so that later refusals are found too."""
+        for value in node.outputs:
+            if value.shape is not None and value.dtype in dtypes.NATIVE:
+                dims = [d if self.sizes.knows(d) else self.sizes.variable("0") for d in value.shape]
+                self.define(value, View.dense(value.dtype, "0", dims))
+
+    def infer(self, node: Node) -> None:
+        """Set the facts of its outputs, and check at run time what that assumes."""
+        scope, abbreviations = self.scope, self.scope.inference.abbreviations
+        learned, reported = len(scope.conditions), len(scope.faults)
+        abbreviations.clear()
+        if not scope.infer(node):
+            faults = scope.faults[reported:]
+            raise Impossible(next(f.message for f in reversed(faults) if f.is_violation))
+        for condition, _ in scope.conditions[learned:]:
+            self.guard(condition)
+        for long, short in abbreviations.items():
+            named = [value for value in node.outputs if short in (value.shape or ())]
+            if named and self.sizes.knows(long):
+                self.require_at_least(long, 0, "a size would be {}, which is below {}.")
+                renaming = {as_symbol(short): self.sizes.abbreviated(long)}
+                for value in named:
+                    value.fact = value.fact.map_dims(partial(substitute, replacements=renaming))
+
+    def _emit(self, node: Node) -> None:
         for value in node.inputs:
             if not (value is ABSENT or value in self.tensors or self._is_given(value)):
                 raise Blocked
-        scope = self.scope
-        learned, reported = len(scope.conditions), len(scope.faults)
-        if not scope.infer(node):
-            raise Unsupported(next(f.message for f in scope.faults[reported:] if f.is_violation))
-        for condition, _ in scope.conditions[learned:]:
-            self.guard(condition)
+        if node.subgraphs:  # Their operators call `infer` as they see fit.
+            for value in node.outputs:
+                value.fact = Fact(value.dtype)
+        else:
+            self.infer(node)
         if all(map(self._is_given, node.outputs)):
             return
         if node.kind not in EMIT:
             raise Unsupported("There is no kernel for it.")
-        emitted = EMIT[node.kind](node, self)
+        if (emitted := EMIT[node.kind](node, self)) is None:
+            return
         results = [emitted] if isinstance(emitted, View | Deferred) else emitted
         for index, value in enumerate(node.outputs):
             result = results[index] if index < len(results) else None
             if result is not None:
-                self._adopt(value, result if value in deferrable else stored(self, result))
+                self._adopt(value, self._delayed(node, value, result))
             elif value.readers:
                 raise Unsupported(f"Its output {index} is not computed.")
+
+    def _delayed(self, node: Node, value: Value, result: Operand) -> Operand:
+        if isinstance(result, Deferred) and value in self._deferrable:
+            given = (self.tensors.get(each) for each in node.inputs)
+            waiting = (each for each in given if isinstance(each, Deferred) and each.view is None)
+            self._delays[result] = 1 + max((self._delays[each] for each in waiting), default=0)
+            if self._delays[result] <= _LONGEST_DELAY:
+                return result
+        return stored(self, result)
 
     def _is_given(self, value: Value) -> bool:
         return value.constant is not None or self._has_items(value.fact)
@@ -178,6 +261,8 @@ class Emitter(Code):
             if self.sizes.knows(inferred):
                 self.require_same(dims[axis], inferred)
                 dims[axis] = self.resolve(inferred)
+            else:
+                dims[axis] = self.sizes.shortened(dims[axis])
         if tuple(dims) != result.dims:
             result = replace(stored(self, result), dims=tuple(dims))
         if fact.tensor is None and fact.items is None:

@@ -16,12 +16,16 @@ _PARAMETERS = "ow_run *run, void **b, int64_t *d"
 
 
 class Program:
-    """Its state is `b[]`, the buffers, and `d[]`, the integers."""
+    """Its state is `b[]`, the buffers, and `d[]`, the integers.
+
+    There are no local variables or jumps, so that any run of statements can become a function.
+    """
 
     def __init__(self) -> None:
         self._lines: list[tuple[int, str]] = []
         self._depth = 0
-        self._loops: list[range] = []
+        self._loops: dict[int, int] = {}
+        """The last line of each loop, by its first."""
         self._usual_bytes: list[int] = []
         self._integers = 0
         self._texts: dict[str, int] = {}
@@ -34,13 +38,16 @@ class Program:
         start = len(self._lines)
         self.add(f"{head} {{")
         self._depth += 1
-        yield
-        self._depth -= 1
-        self.add("}")
-        if repeats:
-            self._loops.append(range(start, len(self._lines)))
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            self.add("}")
+            if repeats:
+                self._loops[start] = len(self._lines) - 1
 
     def integer(self) -> str:
+        """It is 0 at the start of each call."""
         self._integers += 1
         return f"d[{self._integers - 1}]"
 
@@ -60,7 +67,7 @@ class Program:
     def source(self, includes: list[str]) -> str:
         slots = "".join(f"    slot_{b} = OW_FIRST_SLOT + {s},\n" for b, s in self._slots().items())
         texts = "".join(f"    {c_string(text)},\n" for text in self._texts)
-        parts = list(self._parts())
+        parts, main = self._parts()
         buffers = len(self._usual_bytes)
         return "\n".join(
             [
@@ -69,35 +76,50 @@ class Program:
                 f"\nstatic const char *const texts[] = {{\n{texts}    0,\n}};",
                 *(
                     f"\n__attribute__((noinline)) static void part_{index}({_PARAMETERS}) {{\n"
-                    f"{part}}}"
+                    f"{_indented(part)}}}"
                     for index, part in enumerate(parts)
                 ),
                 "\nvoid ow_graph(ow_run *run) {",
                 f"    const int64_t words = {self._integers + buffers};",
                 "    int64_t *d = ow_take(run, slot_frame, 8, 1, &words);",
+                f"    __builtin_memset(d, 0, {self._integers} * sizeof *d);",
                 f"    void **b = (void **)(d + {self._integers});",
-                *(f"    part_{index}(run, b, d);" for index in range(len(parts))),
-                "}\n",
+                _indented(main) + "}\n",
             ]
         )
 
-    def _parts(self) -> Iterator[str]:
-        part: list[str] = []
+    def _parts(self) -> tuple[list[list[str]], list[str]]:
+        """The lines of each function, and those that remain for `ow_graph`."""
+        parts: list[list[str]] = []
+        # For each open block: the calls that have replaced its statements, and those since.
+        blocks: list[tuple[list[str], list[str]]] = [([], [])]
         for depth, line in self._lines:
-            is_whole = depth == 0 and not line.startswith(("}", "else"))
-            if is_whole and len(part) >= _STATEMENTS_PER_FUNCTION:
-                yield "".join(part)
-                part = []
-            part.append(f"{'    ' * (depth + 1)}{line}\n")
-        yield "".join(part)
+            if depth == len(blocks):
+                blocks.append(([], []))
+            elif depth < len(blocks) - 1:
+                calls, rest = blocks.pop()
+                blocks[-1][1].extend(f"    {inner}" for inner in calls + rest)
+            calls, rest = blocks[-1]
+            if len(rest) >= _STATEMENTS_PER_FUNCTION and not line.startswith(("}", "else")):
+                calls.append(f"part_{len(parts)}(run, b, d);")
+                parts.append(rest.copy())
+                rest.clear()
+            rest.append(line)
+        calls, rest = blocks[0]
+        return parts, calls + rest
 
     def _lifetimes(self) -> dict[int, tuple[int, int]]:
         """From the first line that mentions a buffer to the last that may."""
         spans: dict[int, tuple[int, int]] = {}
+        loops: list[int] = []
         for index, (_, line) in enumerate(self._lines):
+            if index in self._loops:
+                loops.append(index)
+            elif loops and self._loops[loops[-1]] == index:
+                loops.pop()
             for buffer in map(int, _BUFFER.findall(line)):
                 first, last = spans.get(buffer, (index, index))
-                ends = (loop.stop for loop in self._loops if index in loop and first < loop.start)
+                ends = (self._loops[start] for start in loops if first < start)
                 spans[buffer] = first, max(last, index, *ends)
         return spans
 
@@ -116,3 +138,7 @@ class Program:
             )
             capacity[slot], busy_until[slot] = max(capacity.get(slot, 0), need), last
         return slots
+
+
+def _indented(lines: list[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)

@@ -47,7 +47,7 @@ def plus(left: Dim, right: Dim) -> Dim:
 
 
 def volume(dims: Iterable[Dim]) -> Dim:
-    return reduce(times, dims, 1)
+    return reduce(times, (1, *dims))
 
 
 def is_not_one(dim: Dim) -> Dim:

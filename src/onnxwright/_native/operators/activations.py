@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from onnxwright._ir import Node, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type
 from onnxwright._native.codegen.emitter import Emitter, emits
@@ -17,7 +19,7 @@ _UNIT = "OW_CLAMP({}, (T)0, (T)1)"
 # `T` is the element type, `F(name)` a function of libm for it, and `V(name)` our vectorized one.
 _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     **{op: (f"F({op.lower()})(x)", {}) for op in _IN_LIBM},
-    "Affine": ("alpha * x + beta", {"alpha": 1, "beta": 0}),
+    "Affine": ("alpha * x + beta", {"alpha": 0, "beta": 0}),
     "Celu": ("x > 0 ? x : alpha * F(expm1)(x / alpha)", {"alpha": 1}),
     "Elu": ("x > 0 ? x : alpha * V(expm1_negative)(x)", {"alpha": 1}),
     "Erf": ("V(erf)(x)", {}),
@@ -30,7 +32,7 @@ _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     "Reciprocal": ("1 / x", {}),
     "Relu": ("x < 0 ? 0 : x", {}),
     "Round": ("F(rint)(x)", {}),
-    "ScaledTanh": ("alpha * V(tanh)(beta * x)", {"alpha": 1, "beta": 1}),
+    "ScaledTanh": ("alpha * V(tanh)(beta * x)", {"alpha": 0, "beta": 0}),
     "Selu": (
         "gamma * (x > 0 ? x : alpha * V(expm1_negative)(x))",
         {"alpha": 1.67326319217681884765625, "gamma": 1.05070102214813232421875},
@@ -58,7 +60,10 @@ def formula_of(name: str, dtype: int, attributes: Mapping[str, Any]) -> str:
     formula, defaults = _FORMULAS[name]
     if attributes.get("approximate") == "tanh":
         formula = _TANH_GELU
-    numbers = {key: c_number(attributes.get(key, usual), dtype) for key, usual in defaults.items()}
+    numbers = {
+        key: c_number(float(np.float32(attributes.get(key, usual))), dtype)
+        for key, usual in defaults.items()
+    }
     is_double = dtype == dtypes.DOUBLE
     formula = re.sub(r"F\((\w+)\)", r"\1" if is_double else r"\1f", formula)
     formula = re.sub(r"V\((\w+)\)", r"ow_double_\1" if is_double else r"ow_\1", formula)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from onnxwright._dims import Dim, broadcast
 from onnxwright._ir import Node, Shape, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type
@@ -90,6 +92,10 @@ def clip(node: Node, code: Emitter) -> Operand:
         if bound := code.optional(node, index):
             code.require_same(bound.size, 1, "a bound has {} elements instead of {}.")
             result = _applied(node, code, formula, result, bound.permuted(()))
+        elif result.dtype in dtypes.FLOATS:  # The default bounds are finite.
+            limits = np.finfo(dtypes.to_numpy(result.dtype))
+            limit = c_number(float(limits.min if index == 1 else limits.max), result.dtype)
+            result = _applied(node, code, formula.replace("{1}", limit), result)
     return result
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxwright._dims import Dim, at_least
-from onnxwright._ir import Node, Shape, Value
+from onnxwright._dims import Dim, at_least, differ, from_inputs
+from onnxwright._ir import Fact, Node, Shape, Value, dtypes
 from onnxwright._native.codegen.deferred import Operand, Reshaped, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
-from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.sizes import Impossible, Unsupported
 from onnxwright._native.codegen.strides import plus, times, volume
 from onnxwright._native.codegen.terms import order_of, write_into
 from onnxwright._native.codegen.views import View
@@ -19,19 +19,23 @@ from onnxwright._ops.families.reshaping import permutation
 from onnxwright._ops.families.slicing import cut
 
 
-def checked_axes(code: Emitter, value: Value | None, rank: int) -> list[Dim]:
-    """Distinct axes from 0 to below `rank`, which may be known only at run time."""
+def checked_axes(
+    code: Emitter, value: Value | None, rank: int, *, repeats: bool = False
+) -> list[Dim]:
+    """Axes from 0 to below `rank`, which may be known only at run time."""
     axes: list[Dim] = []
     for axis in code.integers(value):
+        if not rank or (isinstance(axis, int) and not -rank <= axis < rank):
+            raise Impossible(f"It names an axis that a tensor of rank {rank} lacks.")
         if isinstance(axis, int):
             axes.append(axis % rank)
             continue
         at = code.c(axis)
         code.require(f"{at} >= -{rank} && {at} < {rank}", "there is no axis {}.", axis)
         axes.append(code.sizes.variable(f"({at} + {rank}) % {rank}"))
-    for index, axis in enumerate(axes):
+    for index, axis in enumerate([] if repeats else axes):
         for other in axes[:index]:
-            if not (isinstance(axis, int) and isinstance(other, int)):
+            if not differ(axis, other):
                 code.require(f"{code.c(axis)} != {code.c(other)}", "it names axis {} twice.", axis)
     return axes
 
@@ -54,6 +58,16 @@ def for_each_axis(
 @emits("Identity")
 def identity(node: Node, code: Emitter) -> View:
     return code.view(node.inputs[0])
+
+
+@emits("Shape", "Size")
+def measure(node: Node, code: Emitter) -> View:
+    """For expressions that are too long for inference to follow."""
+    dims = code.view(node.inputs[0]).dims
+    if node.op == "Size":
+        return code.write_items(Fact(dtypes.INT64, (), (volume(dims),)))
+    dims = dims[node.attributes.get("start", 0) : node.attributes.get("end")]
+    return code.write_items(Fact(dtypes.INT64, (len(dims),), dims))
 
 
 @emits("Transpose")
@@ -79,18 +93,33 @@ def flatten(node: Node, code: Emitter) -> Operand:
 @emits("Reshape")
 def reshape(node: Node, code: Emitter) -> Operand:
     x = code.operand(node.inputs[0])
-    if code.knows_shape(node.output):
-        dims = code.shape(node.output)
-        for dim in dims:
-            code.require_at_least(dim, 0, "a size would be {}, which is below {}.")
-        return _in_shape(code, x, dims)
     entries = list(code.integers(node.inputs[1]))
-    for axis, (entry, own) in enumerate(zip(entries, x.dims)):
-        if not node.attributes.get("allowzero") and not at_least(entry, 1):
-            choice = f"{code.c(entry)} ? {code.c(entry)} : {code.c(own)}"
-            is_fixed = isinstance(entry, int)
-            entries[axis] = (entry or own) if is_fixed else code.sizes.variable(choice, signed=True)
-    total, texts = volume(x.dims), list(map(code.c, entries))
+    for axis, entry in enumerate(entries):
+        if node.attributes.get("allowzero") or at_least(entry, 1) or entry == -1:
+            continue
+        if axis >= len(x.dims):
+            code.require(f"{code.c(entry)} != 0", "it copies the size of an axis that is missing.")
+        elif entry == 0:
+            entries[axis] = x.dims[axis]
+        elif not (code.knows_shape(node.output) and at_least(entry, 0)):
+            choice = f"{code.c(entry)} ? {code.c(entry)} : {code.c(x.dims[axis])}"
+            entries[axis] = code.sizes.variable(choice, signed=True)
+    if not code.knows_shape(node.output):
+        return _in_shape(code, x, _target_at_run_time(code, volume(x.dims), entries))
+    dims = code.shape(node.output)
+    for entry, dim in zip(entries, dims):
+        code.require_at_least(dim, 0, "a size would be {}, which is below {}.")
+        # Inference derives such a size from the number of elements, without looking at it.
+        if entry != -1 and not at_least(entry, 0):
+            test = f"{code.c(entry)} == {code.c(dim)} || {code.c(entry)} == -1"
+            code.require(test, "it asks for size {}, but the elements give {}.", entry, dim)
+    if not all(map(from_inputs, dims)):
+        code.require_countable(dims)
+    return _in_shape(code, x, dims)
+
+
+def _target_at_run_time(code: Emitter, total: Dim, entries: Sequence[Dim]) -> Shape:
+    texts = list(map(code.c, entries))
     # In floating point, where a product cannot wrap around to the right number.
     stated = " * ".join(["1.0", *(f"({text} == -1 ? 1 : {text})" for text in texts)])
     open_axes = " + ".join(["0", *(f"({text} == -1)" for text in texts)])
@@ -103,7 +132,8 @@ def reshape(node: Node, code: Emitter) -> Operand:
         else code.size(code.sizes.variable(f"{text} == -1 ? {rest} : {text}", signed=True))
         for entry, text in zip(entries, texts)
     )
-    return _in_shape(code, x, dims)
+    code.require_countable(dims)
+    return dims
 
 
 @emits("Squeeze", "Unsqueeze")
@@ -204,7 +234,7 @@ def split(node: Node, code: Emitter) -> list[Operand | None]:
     first: Dim = 0
     for length in map(code.size, lengths):
         parts.append(x.sliced(axis, first, length))
-        first = plus(first, length)
+        first = code.sizes.shortened(plus(first, length))
     code.require_same(first, x.dims[axis], "its parts add up to {}, but the axis has size {}.")
     return parts
 
@@ -212,8 +242,16 @@ def split(node: Node, code: Emitter) -> list[Operand | None]:
 @emits("Concat")
 def concat(node: Node, code: Emitter) -> View:
     parts = [code.operand(value) for value in node.inputs]
-    dims = code.shape(node.output)
-    axis = node.attributes["axis"] % len(dims)
+    axis = node.attributes["axis"] % len(parts[0].dims)
+    # onnxruntime does not look at the other sizes of an empty part.
+    parts = [part for part in parts if part.dims[axis] != 0] or parts[:1]
+    if code.knows_shape(node.output):
+        dims = code.shape(node.output)
+    else:
+        total = code.sizes.variable("0")
+        for part in parts:
+            code.program.add(f"{code.c(total)} += {code.c(part.dims[axis])};")
+        dims = (*parts[0].dims[:axis], total, *parts[0].dims[axis + 1 :])
     result = code.allocate(parts[0].dtype, dims, order_of(parts, dims))
     first: Dim = 0
     for part in parts:
@@ -221,7 +259,7 @@ def concat(node: Node, code: Emitter) -> View:
             if index != axis:
                 code.require_same(own, wanted)
         write_into(code, result.sliced(axis, first, part.dims[axis]), part)
-        first = plus(first, part.dims[axis])
+        first = code.sizes.shortened(plus(first, part.dims[axis]))
     return result
 
 

@@ -23,11 +23,14 @@ def _activations(node: Node) -> Iterator[str]:
     given = {
         name: iter(node.attributes.get(f"activation_{name}", ())) for name in ("alpha", "beta")
     }
-    for name in map(
-        function_named, node.attributes.get("activations") or _ACTIVATIONS[node.op] * 2
-    ):
-        found = {key: next(given[key], None) for key in parameters_of(name)}
-        yield formula_of(name, dtypes.FLOAT, {k: v for k, v in found.items() if v is not None})
+    directions = 1 + (node.attributes.get("direction") == "bidirectional")
+    usual = _ACTIVATIONS[node.op] * directions
+    for name in map(function_named, (node.attributes.get("activations") or usual)[: len(usual)]):
+        found = {"alpha": 0.0} if name == "ThresholdedRelu" else {}  # As in onnxruntime.
+        for key in parameters_of(name):
+            if (number := next(given[key], None)) is not None:
+                found[key] = number
+        yield formula_of(name, dtypes.FLOAT, found)
 
 
 class _Direction:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from onnxwright._ir import Node, dtypes
 from onnxwright._native.codegen.c_types import c_limits, c_type
 from onnxwright._native.codegen.emitter import Emitter, emits
-from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.strides import times, volume
 from onnxwright._native.codegen.views import View
 from onnxwright._native.operators.movement import checked_axes, without_axes
@@ -114,9 +113,9 @@ def reduced(code: Emitter, kind: str, x: View, axes: Sequence[int]) -> View:
 
 def _over_open_axes(code: Emitter, node: Node, x: View, kind: str) -> View:
     """Each axis becomes two, a kept and a reduced one, of which one has size 1."""
-    if node.output.rank is None:
-        raise Unsupported("The rank of its result is known only at run time.")
-    axes = list(map(code.c, checked_axes(code, node.input(1), x.rank)))
+    # Without `keepdims`, an axis that is named twice would change the rank.
+    given = checked_axes(code, node.input(1), x.rank, repeats=keeps_axes(node))
+    axes = list(map(code.c, given))
     tests = [f"({' || '.join(f'{each} == {axis}' for each in axes)})" for axis in range(x.rank)]
     sizes = list(zip(tests, map(code.c, x.dims)))
     kept = [code.sizes.variable(f"{test} ? 1 : {size}") for test, size in sizes]
@@ -132,9 +131,9 @@ def _over_open_axes(code: Emitter, node: Node, x: View, kind: str) -> View:
 def reduce(node: Node, code: Emitter) -> View:
     x, kind = code.view(node.inputs[0]), node.op.removeprefix("Reduce")
     given = code.integers(node.input(1))
-    axes = sorted({axis % x.rank for axis in given if isinstance(axis, int)})
     if not all(isinstance(axis, int) for axis in given):
         return _over_open_axes(code, node, x, kind)
+    axes = sorted({axis % x.rank for axis in given if isinstance(axis, int)})
     if not axes and not node.attributes.get("noop_with_empty_axes"):
         axes = list(range(x.rank))
     result = reduced(code, kind, x, axes)
