@@ -28,7 +28,8 @@ _MOST_LISTED = 6
 _VERDICTS = {
     "fault": "It computes something else from the same inputs.",
     "rounding": "No node computes anything else. Rounding errors have grown large by this one.",
-    "failure": "The runtime does not get past it.",
+    "failure": "The other side does not get past it.",
+    "unknown": "The nodes before it could not all be tried, so the cause may lie there.",
 }
 
 

@@ -25,9 +25,10 @@ class Divergence(Result):
     along. None for NaN, another shape, or no result."""
     input_error: float | None = None
     """The largest error of the values that `value` is computed from."""
-    kind: Literal["fault", "rounding", "failure"] = "fault"
+    kind: Literal["fault", "rounding", "failure", "unknown"] = "fault"
     """`fault`: the node computes something else. `rounding`: it magnifies a difference as small as
-    rounding. `failure`: the other side refuses the node, crashes or hangs."""
+    rounding. `failure`: the other side refuses the node, crashes or hangs. `unknown`: the value
+    differs, and the nodes before it could not all be tried."""
     merged: list[str] = field(default_factory=list)
     """If the other side does several nodes' work in one step, those nodes, `node` among them."""
     counterpart: str | None = None

@@ -7,11 +7,12 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from onnxwright._ir import Array, Node, Tensor, Value, dtypes
+from onnxwright._ir import Array, Graph, Node, Tensor, Value, dtypes
 from onnxwright._results import Divergence
 from onnxwright._verify.comparison import Distance
 from onnxwright._verify.intermediates import region
@@ -78,6 +79,14 @@ def named_in(message: str, nodes: Sequence[Node]) -> Node | None:
         if re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", message)
     ]
     return max(named, key=lambda node: len(node.name), default=None)
+
+
+def refused_node(message: str, graph: Graph, feeds: Mapping[str, Any]) -> Divergence | None:
+    """The place of a failure, if the message names a node that the first model has too."""
+    if not (node := named_in(message, list(graph.nodes))) or not node.outputs:
+        return None
+    apart = Distance(math.inf, message.rstrip("."))
+    return replace(divergence_at(node, node.output, apart, math.inf, feeds), kind="failure")
 
 
 def divergence_at(

@@ -27,7 +27,7 @@ from onnxwright._verify.comparison import (
 )
 from onnxwright._verify.fingerprints import apart, fingerprint
 from onnxwright._verify.intermediates import batches, downstream, region
-from onnxwright._verify.pairing import Pairing, order_of
+from onnxwright._verify.pairing import Pairing
 from onnxwright._verify.probe import RunFailure, nudged
 from onnxwright._verify.reference import Reference, Trial
 from onnxwright._verify.replay import replaying
@@ -67,6 +67,8 @@ class FaultSearch:
         self.pairing, self.tolerance = pairing, tolerance
         self._clear = max(min(CLEAR * tolerance, _ALWAYS_CLEAR), 2 * tolerance)
         self._random = np.random.default_rng(0)
+        self.is_complete = True
+        """Whether every value that was to be tried could be."""
 
     def sources(self, value: Value) -> list[Value]:
         """The nearest values before it that both sides have."""
@@ -84,9 +86,9 @@ class FaultSearch:
     def cause_of(self, end: Value, error: float) -> Suspect | None:
         """The first fault behind a value that is off by `error`. None if rounding is all."""
         slight = None
-        for suspect in islice(
-            self._suspects(self.differing_before([end]), [end], self.tolerance), _MOST_EXPERIMENTS
-        ):
+        suspects = self._suspects(self.differing_before([end]), [end], self.tolerance)
+        for count, suspect in enumerate(islice(suspects, _MOST_EXPERIMENTS), 1):
+            self.is_complete &= count < _MOST_EXPERIMENTS
             effect = math.inf if suspect.value is end else self._effect(suspect, [end])
             if effect is not None:
                 share = 1e-3 if suspect.own_error.error > self._clear else 5e-2
@@ -148,6 +150,7 @@ class FaultSearch:
         try:
             (results,) = self.candidate.results([self.trial], [twins[v].name for v in wanted])
         except RunFailure:
+            self.is_complete = False
             return []
         theirs = {value: self.conformed(value, results[twins[value].name]) for value in wanted}
         given = {v: array for v, array in theirs.items() if isinstance(array, np.ndarray)}
@@ -161,6 +164,7 @@ class FaultSearch:
                 noisy = replay(self._nudged(given), self._nudged(feeds))
         except RunFailure:
             halves = (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if batch[1:] else ()
+            self.is_complete &= bool(halves)
             return [suspect for half in halves for suspect in self._replayed(half, least)]
         suspects = []
         for value in off:
@@ -224,15 +228,13 @@ class FaultSearch:
                 if self._drops_false_twins(value, followers, moved):
                     return None
                 own = moved[value]
-                if own.dtype != theirs.dtype:
+                if (own.dtype, own.shape) != (theirs.dtype, theirs.shape):
                     return None if magnified else math.inf
                 if value in ends:
                     return suspect.own_error.error
                 still = replay({value: own}, feeds)
                 if not magnified:
                     return max(_distances(ends, still, moved), default=0.0)
-                if own.shape != theirs.shape:
-                    return None
                 if own.dtype.kind == "f":
                     gain = np.clip(0.5 / pairing.errors[value], 1, _MOST_GAIN)
                     with np.errstate(all="ignore"):
@@ -260,7 +262,7 @@ class FaultSearch:
         if not any(now[v] > max(3 * pairing.errors[v], self.tolerance) for v in followers):
             return False
         alike = [v for v in followers if now[v] < pairing.errors[v] / 3 > self._clear]
-        for each in sorted({value, *alike} - set(self.reference.graph.outputs), key=order_of):
+        for each in (value, *alike):
             pairing.drop(each)
         return True
 

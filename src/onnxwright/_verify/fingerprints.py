@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxwright._ir import Array
+from onnxwright._ir import Array, Value
 
 _COLUMNS, _REPEATS = 61, 4
 _LOWEST, _HIGHEST = -9e3, 1e8
@@ -29,6 +29,9 @@ class Fingerprint(NamedTuple):
     def family(self) -> tuple[int, bool]:
         """What two must share to be compared: their size, and whether they are floats."""
         return math.prod(self.shape), self.dtype.kind == "f"
+
+
+Prints = dict[Value, Fingerprint]
 
 
 @lru_cache(64)

@@ -39,6 +39,10 @@ def _marks(value: Value) -> set[tuple[str, str]]:
     }
 
 
+def is_read_alike(value: Value, twin: Value) -> bool:
+    return bool(_marks(value) & _marks(twin))
+
+
 def shared_values(first: Graph, second: Graph) -> list[Value]:
     """The first graph's computed floats that the second has too, by name and by a reader.
 
@@ -51,8 +55,12 @@ def shared_values(first: Graph, second: Graph) -> list[Value]:
         for node in first.nodes
         for value in node.outputs
         if value.name and value.dtype in dtypes.FLOATS and not value.constant
-        if value.name in twins and _marks(value) & _marks(twins[value.name])
+        if value.name in twins and is_read_alike(value, twins[value.name])
     ]
+
+
+def order_of(value: Value) -> int:
+    return value.producer.order if value.producer else -1
 
 
 def upstream(

@@ -15,8 +15,8 @@ from onnxwright._verify.candidates import Candidate
 from onnxwright._verify.cases import Case, Diagnosis, piece_of
 from onnxwright._verify.comparison import Distance, distance, tolerance_of
 from onnxwright._verify.faults import FaultSearch, Suspect
-from onnxwright._verify.intermediates import data_values, region, varying
-from onnxwright._verify.pairing import order_of, paired
+from onnxwright._verify.intermediates import data_values, order_of, region, varying
+from onnxwright._verify.pairing import paired
 from onnxwright._verify.probe import RunFailure
 from onnxwright._verify.reference import Reference, Trial
 
@@ -46,14 +46,17 @@ class Locator:
         twin = next(v for v in pairing.theirs.graph.values() if v.name == end.name)
         if pairing.twins.get(end) is not twin:
             pairing.add(end, twin, error)
+        pairing.certain.add(end)
         if suspect := self.search.cause_of(end, error):
             return self._fault(suspect, end)
         differing = [value for value in self.search.differing_before([end]) if value.producer]
-        errors = (value for value in differing if pairing.errors[value] > self.tolerance)
+        errors = (value for value in differing if pairing.errors.get(value, 0) > self.tolerance)
         first = next(errors, end)
-        return Diagnosis(
-            self._rounding(first), pairing.listed(first), cases=lambda: self._prefixes(first, end)
-        )
+        diagnosis = Diagnosis(self._rounding(first), cases=lambda: self._prefixes(first, end))
+        diagnosis.errors_along = pairing.listed(first)
+        if diagnosis.divergence and not self.search.is_complete:
+            diagnosis.divergence = replace(diagnosis.divergence, kind="unknown")
+        return diagnosis
 
     def hidden_fault(self, ends: Sequence[Value]) -> Diagnosis | None:
         suspect = self.search.hidden_fault(ends)
@@ -65,8 +68,7 @@ class Locator:
         outputs = self.reference.graph.outputs
         ordinary = 100 * max([self.tolerance, *(pairing.errors.get(v, 0) for v in outputs)])
         for value in [v for v, error in pairing.errors.items() if error > min(ordinary, 0.5)]:
-            if value not in outputs:
-                pairing.drop(value)
+            pairing.drop(value)
         return Diagnosis(errors_along=pairing.listed())
 
     def _fault(self, suspect: Suspect, end: Value) -> Diagnosis:

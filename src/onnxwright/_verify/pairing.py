@@ -1,36 +1,30 @@
-"""Find for each value of the first model the one that stands for it on the other side."""
+"""Run both sides, and keep for each value a fingerprint, its twin and how far they are apart."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from onnxwright._ir import Model, Value
 from onnxwright._results.verification import ValueDistance
 from onnxwright._verify.candidates import Candidate
-from onnxwright._verify.fingerprints import Fingerprint, Index, apart, fingerprint
-from onnxwright._verify.intermediates import batches, is_watchable, varying
+from onnxwright._verify.fingerprints import Prints, apart, fingerprint
+from onnxwright._verify.intermediates import batches, is_watchable, order_of, varying
+from onnxwright._verify.matching import Matcher
 from onnxwright._verify.probe import RunFailure
 from onnxwright._verify.reference import Reference, Trial, infer_in_order, sizes_in
 
-_EQUAL = 1e-6
-_ALIKE = 0.5
-"""Unrelated tensors are further apart than this."""
-
-_MUCH_NEARER = 0.3
-_WINDOW = 1000
-"""Among more values of one size, a twin is looked for only around the same depth."""
+_PREPARING = (
+    "Constant Identity Transpose Cast CastLike Reshape Squeeze Unsqueeze Expand Slice Split Concat"
+    " DequantizeLinear"
+).split()
+"""A weight that is wrong after one of these is a fault of the layer that reads it."""
 
 _MOST_LISTED = 2000
 _LARGEST_LISTED = 1e3
-
-Prints = dict[Value, Fingerprint]
 
 
 @dataclass
@@ -43,12 +37,15 @@ class Pairing:
     their_prints: Prints
     twins: dict[Value, Value] = field(default_factory=dict)
     errors: dict[Value, float] = field(default_factory=dict)
+    certain: set[Value] = field(default_factory=set)
+    """Outputs, whose twins are never in doubt."""
 
     def add(self, value: Value, twin: Value, error: float) -> None:
         self.twins[value], self.errors[value] = twin, error
 
     def drop(self, value: Value) -> None:
-        del self.twins[value], self.errors[value]
+        if value not in self.certain:
+            del self.twins[value], self.errors[value]
 
     def listed(self, kept: Value | None = None) -> list[ValueDistance]:
         """The errors in order. Of a long list, the largest of each stretch, and `kept`."""
@@ -67,10 +64,6 @@ class Pairing:
         ]
 
 
-def order_of(value: Value) -> int:
-    return value.producer.order if value.producer else -1
-
-
 def _fingerprints(
     values: Sequence[Value], sizes: Mapping[str, int], run: Callable[[list[str]], dict[str, Any]]
 ) -> Prints:
@@ -85,7 +78,11 @@ def _fingerprints(
 
 def watchable(model: Model) -> list[Value]:
     changing, outputs = varying(model), set(model.graph.outputs)
-    return [v for v in model.graph.values() if (v in changing or v in outputs) and is_watchable(v)]
+    return [
+        value
+        for value in filter(is_watchable, model.graph.values())
+        if value in changing or value in outputs or not value.produced_by(*_PREPARING)
+    ]
 
 
 def paired(
@@ -113,142 +110,13 @@ def paired(
         _fingerprints(mine, trial.sizes, run_mine),
         _fingerprints(others, sizes_in(theirs.graph, trial.feeds), run_theirs),
     )
+    pairing.certain.update(reference.graph.outputs)
     if by_name is None:
-        _Matcher(pairing, reference.model, named).run()
+        matcher = Matcher(reference.model, pairing.prints, named, pairing.their_prints).run()
+        pairing.twins, pairing.errors = matcher.twins, matcher.errors
         return pairing
     for value, own in pairing.prints.items():
         if other := pairing.their_prints.get(named[value.name]):
             # OpenCV returns floats of rank 2 at least, whatever the model says.
             pairing.add(value, named[value.name], apart(own, other._replace(dtype=own.dtype)))
     return pairing
-
-
-class _Families:
-    def __init__(self, prints: Prints) -> None:
-        self._members = defaultdict[tuple[int, bool], list[Value]](list)
-        for value, each in prints.items():
-            self._members[each.family].append(value)
-        self._indices = {k: Index([prints[v] for v in vs]) for k, vs in self._members.items()}
-        self._places = {v: n / len(vs) for vs in self._members.values() for n, v in enumerate(vs)}
-
-    def depth(self, value: Value) -> float:
-        return self._places[value]
-
-    def nearest(self, wanted: Fingerprint, depth: float) -> tuple[list[Value], float]:
-        """The values that are nearest, in order, and their distance."""
-        if not (members := self._members.get(wanted.family)):
-            return [], math.inf
-        start = max(min(int(depth * len(members)), len(members) - _WINDOW) - _WINDOW, 0)
-        distances = self._indices[wanted.family].distances(
-            wanted, slice(start, start + 2 * _WINDOW)
-        )
-        least = float(distances.min())
-        return [members[start + n] for n in np.flatnonzero(distances <= least * 1.001)], least
-
-
-class _Matcher:
-    """A name or a place in the graph suggests a twin, and the values decide.
-
-    A suggestion whose value differs stays unless something fits much better, since it may be
-    the fault. Whether it is, is found out later by experiment.
-    """
-
-    def __init__(self, pairing: Pairing, mine: Model, named: Mapping[str, Value]) -> None:
-        self.pairing, self.named = pairing, named
-        self.own, self.other = _Families(pairing.prints), _Families(pairing.their_prints)
-        self.outputs = set(mine.graph.outputs)
-        self.changing = varying(mine)
-        self.inputs = {v: named[v.name] for v in mine.required_inputs if v.name in named}
-
-    def run(self) -> None:
-        for value in self.pairing.prints:
-            twin = self.named.get(value.name) if value in self.outputs else self._twin(value)
-            if twin in self.pairing.their_prints:
-                self.pairing.add(value, twin, self._error(value, twin))
-
-    def _error(self, value: Value, twin: Value) -> float:
-        own, other = self.pairing.prints[value], self.pairing.their_prints[twin]
-        if value in self.outputs and (own.shape, own.dtype) != (other.shape, other.dtype):
-            return math.inf
-        assert value.producer and twin.producer
-        if own.shape != other.shape and value.producer.kind == twin.producer.kind:
-            is_suggested = twin.name == value.name or twin in self._placed_alike(value)
-            if is_suggested and not self._is_reshaped_anyway(value, twin):
-                return math.inf
-        return apart(own, other)
-
-    def _is_reshaped_anyway(self, value: Value, twin: Value) -> bool:
-        """Whether either side has the other's shape too, as it does where reshapes were merged."""
-        mine, theirs = self.pairing.prints, self.pairing.their_prints
-        equals, least = self.other.nearest(mine[value], self.own.depth(value))
-        if least < _ALIKE and any(theirs[each].shape == mine[value].shape for each in equals):
-            return True
-        equals, least = self._nearest_of_mine(twin)
-        later = (each for each in equals if order_of(each) > order_of(value))
-        return least < _ALIKE and any(mine[each].shape == theirs[twin].shape for each in later)
-
-    def _twin(self, value: Value) -> Value | None:
-        own, theirs = self.pairing.prints[value], self.pairing.their_prints
-        named = self.named.get(value.name)
-        suggestions = [each for each in (named, *self._placed_alike(value)) if each in theirs]
-        errors = {each: apart(own, theirs[each]) for each in suggestions if each}
-        best = min(errors, key=errors.__getitem__, default=None)
-        error = errors[best] if best else math.inf
-        # An error that was only handed on needs no other explanation.
-        if best and theirs[best].shape == own.shape and error <= self._inherited(value):
-            return best
-        nearest, least = self.other.nearest(own, self.own.depth(value))
-        if least < (_ALIKE if own.family[1] else _EQUAL) and least <= _MUCH_NEARER * error:
-            found = min(nearest, key=lambda each: (theirs[each].shape != own.shape, each != best))
-            is_mutual = least <= _EQUAL or self._nearest_of_mine(found)[1] >= least / 1.01
-            if is_mutual and not (best and self._is_idle_here_only(value, best, nearest)):
-                return found
-        if best is None or best.producer is None or value.producer is None:
-            return None
-        rivals, least = self._nearest_of_mine(best)
-        if least < min(_MUCH_NEARER * error, _ALIKE):
-            # It is another value. Optimizers fold a node into its producer and keep that name.
-            is_folded = order_of(rivals[-1]) > order_of(value) and rivals[0] is not value
-            if is_folded or (best is not named and best.producer.kind != value.producer.kind):
-                return None
-        return best
-
-    def _is_idle_here_only(self, value: Value, suggested: Value, equals: list[Value]) -> bool:
-        """Whether the node changes nothing, whereas its like on the other side does."""
-        assert value.producer and suggested.producer
-        passed_on = any(self.pairing.twins.get(each) in equals for each in value.producer.inputs)
-        is_like = suggested.producer.kind == value.producer.kind and suggested not in equals
-        return passed_on and is_like and self._nearest_of_mine(suggested)[1] > _EQUAL
-
-    def _inherited(self, value: Value) -> float:
-        assert value.producer
-        errors = (self.pairing.errors.get(each, 0.0) for each in value.producer.inputs)
-        return max(_EQUAL, min(max(errors, default=0.0), _ALIKE) * 1.01)
-
-    def _nearest_of_mine(self, twin: Value) -> tuple[list[Value], float]:
-        return self.own.nearest(self.pairing.their_prints[twin], self.other.depth(twin))
-
-    def _placed_alike(self, value: Value) -> Iterator[Value]:
-        """The results of the nodes that read the twins of what the value's node reads."""
-        node, theirs = value.producer, self.pairing.their_prints
-        assert node
-        sources = [
-            self.pairing.twins.get(each) or self.inputs.get(each)
-            for each in node.inputs
-            if each in self.changing
-        ]
-        known = [each for each in sources if each]
-        if not known or len(known) < len(sources):
-            return
-        position, shape = node.outputs.index(value), self.pairing.prints[value].shape
-        fewest = min(known, key=lambda each: len(each.readers))
-        readers = [
-            reader
-            for reader in (fewest.readers if len(fewest.readers) <= _WINDOW else ())
-            if position < len(reader.outputs) and reader.outputs[position] in theirs
-            if all(each in reader.inputs for each in known)
-        ]
-        alike = [reader for reader in readers if reader.kind == node.kind]
-        for reader in alike or readers:
-            if alike or theirs[reader.outputs[position]].shape == shape:
-                yield reader.outputs[position]

@@ -53,7 +53,7 @@ def replaying(
     inputs = [v for v in model.graph.inputs if v in read and (overridable or not v.tensor)]
     graph.input.extend(value.declared for value in inputs if value.declared)
     graph.input.extend(
-        helper.make_tensor_value_info(v.name, dtypes.from_numpy(given[v].dtype), None)
+        helper.make_tensor_value_info(v.name, dtypes.from_numpy(given[v].dtype), given[v].shape)
         for v in border
     )
     names = {value: renamed.get(value.name, value.name) for value in targets}

@@ -13,6 +13,7 @@ from onnxwright._io import Document
 from onnxwright._ir import Model, Value, dtypes
 from onnxwright._results import Verification
 from onnxwright._verify.bisection import Bisection
+from onnxwright._verify.blame import refused_node
 from onnxwright._verify.candidates import Candidate, CandidateFailure, InChild, SecondModel
 from onnxwright._verify.cases import Diagnosis
 from onnxwright._verify.comparison import NOISE_FACTOR, result_distance, tolerance_of
@@ -249,7 +250,9 @@ class Verifier:
                 diagnosis.errors_along = self._locator(trial, everything=False).pairing.listed()
             return diagnosis
         if value is None:
-            return Diagnosis()
+            return Diagnosis(
+                refused_node(mismatch.failure or "", self.reference.graph, trial.feeds)
+            )
         everything = isinstance(candidate, SecondModel)
         return self._locator(trial, everything=everything).explain(value, mismatch.error)
 
