@@ -13,8 +13,8 @@ from onnx import ValueInfoProto
 from onnxwright._api.pipeline import Transformation, refusal
 from onnxwright._api.signatures import entry, inferred_outputs, require_as_precise, signature_of
 from onnxwright._check import Examination
-from onnxwright._check.annotations import corrected
-from onnxwright._dims import symbols
+from onnxwright._check.annotations import corrected, disagreement, stated
+from onnxwright._dims import UNKNOWN, symbols
 from onnxwright._errors import ModelError
 from onnxwright._io import Document, StagedModel
 from onnxwright._ir import Model
@@ -141,8 +141,15 @@ def _declared_outputs(inference: Inference) -> list[ValueInfoProto]:
 def _signature_after(model: Model) -> Signature:
     """What the rewritten graph's own constant facts add to, or hold against, its declarations."""
     graph = model.graph
-    outputs = zip(graph.declared_outputs, graph.outputs)
-    return Signature(
-        inputs=[entry(value.declared) for value in model.required_inputs if value.declared],
-        outputs=[entry(corrected(declared, value.fact)) for declared, value in outputs],
-    )
+    outputs = []
+    for declared, value in zip(graph.declared_outputs, graph.outputs):
+        if value.constant is not None and disagreement(claim := stated(declared), value.fact):
+            raise ModelError(
+                f"Output '{declared.name}' is declared {claim}, but is {value.fact}."
+                " Correct its declaration."
+            )
+        # The node that pinned a dynamic dimension may be gone, and then its name reappears.
+        fixed = value.fact.map_dims(lambda dim: dim if isinstance(dim, int) else UNKNOWN)
+        outputs.append(entry(corrected(declared, fixed)))
+    inputs = [entry(value.declared) for value in model.required_inputs if value.declared]
+    return Signature(inputs=inputs, outputs=outputs)
