@@ -155,7 +155,7 @@ def test_nothing_is_saved_for_models_that_agree(tmp_path):
         ({}, "either a second model or --runtime"),
         ({"second": "b.onnx", "runtime": "opencv"}, "either a second model or --runtime"),
         ({"runtime": "tensorrt"}, "neither one of openvino, opencv, onnxruntime"),
-        ({"runtime": __file__}, "nor the path of a compiled library"),
+        ({"runtime": __file__}, "is not a compiled library"),
         ({"runtime": "absent"}, "Absent is not installed"),
         ({"runtime": "opencv", "save_repro": Path(__file__).parent}, "not an empty folder"),
         ({"runtime": "opencv", "save_repro": Path(__file__, "a", "b")}, "Cannot save"),

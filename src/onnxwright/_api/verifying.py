@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnxwright._api.documents import open_document
-from onnxwright._api.resizing import Dims, InputShapes
+from onnxwright._api.resizing import Dims, InputShapes, resized
 from onnxwright._errors import UsageError
 from onnxwright._io import Document, Source
+from onnxwright._native.cpu import runs_here
+from onnxwright._native.record import Record, read_record
 from onnxwright._results import Verification
 from onnxwright._verify import GivenInputs, Verifier
 from onnxwright._verify.candidates import Build, Candidate, InChild, SecondModel, write_model
@@ -21,6 +24,7 @@ from onnxwright._verify.runtime_process import (
     LIBRARY,
     OPTIMIZING,
     RUNTIMES,
+    Runtime,
     RuntimeMissing,
     RuntimeProcess,
 )
@@ -59,7 +63,23 @@ def verify(
         require_free(folder)
     progress = progress or silently
     original = open_document(first, input_shapes, dims)
-    with _candidate(original, second, runtime) as candidate:
+    named = _RUNTIMES.get(runtime) if isinstance(runtime, str) else None
+    with ExitStack() as stack:
+        candidate: Candidate
+        if second is not None:
+            candidate = SecondModel(open_document(second, None, None))
+        elif named:
+            # A runtime may refuse data files behind links, which a copy does not have.
+            as_it_is = None if original.data_files else original.binary_path
+            candidate = InChild(_started(named, stack), original, ready=as_it_is)
+        else:
+            library = Path(runtime or "")
+            record = _library_record(library)
+            original, build = (
+                _sized_like(original, record),
+                partial(_compile_unverified, cpu=record.cpu),
+            )
+            candidate = InChild(_started(LIBRARY, stack), original, build, library, foreign=True)
         verifier = Verifier(original, inputs, progress)
         verification = verifier.judge(candidate, trace=trace)
         if folder is None:
@@ -72,50 +92,44 @@ def verify(
     return replace(verification, notes=[*verification.notes, f"Nothing was saved: {why}."])
 
 
-@contextmanager
-def _candidate(
-    original: Document, second: Source | None, runtime: str | os.PathLike[str] | None
-) -> Iterator[Candidate]:
-    if runtime is None:
-        assert second is not None
-        yield SecondModel(open_document(second, None, None))
-        return
-    named = _RUNTIMES.get(runtime) if isinstance(runtime, str) else None
-    library = None if named else _library(runtime)
+def _started(runtime: Runtime, stack: ExitStack) -> RuntimeProcess:
     try:
-        with RuntimeProcess(named or LIBRARY, _MOST_SECONDS) as process:
-            if library:
-                yield InChild(process, original, _compile_unverified, library, foreign=True)
-            else:
-                # A runtime may refuse data files behind links, which a copy does not have.
-                as_it_is = None if original.data_files else original.binary_path
-                yield InChild(process, original, ready=as_it_is)
+        return stack.enter_context(RuntimeProcess(runtime, _MOST_SECONDS))
     except RuntimeMissing as missing:
         raise UsageError(f"{missing}.") from None
 
 
-def _library(given: str | os.PathLike[str]) -> Path:
-    path, head = Path(given), b""
-    try:
-        if path.is_file():
-            with path.open("rb") as file:
-                head = file.read(4)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if head not in (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ\x90\0"):
+def _library_record(path: Path) -> Record:
+    if not path.is_file():
         raise UsageError(
-            f"The runtime '{given}' is neither one of {', '.join(_RUNTIMES)} nor the path of a"
+            f"The runtime '{path}' is neither one of {', '.join(_RUNTIMES)} nor the path of a"
             " compiled library."
         )
-    return path
+    record = read_record(path)
+    if not runs_here(record.cpu, record.machine):
+        raise UsageError(f"This processor cannot run {path}, for {record.machine}, {record.cpu}.")
+    return record
 
 
-def _compile_unverified(document: Document, library: Path) -> None:
+def _sized_like(document: Document, record: Record) -> Document:
+    """The model with the sizes that were fixed when the library was compiled."""
+    fixed = {entry.name: entry.dims or [] for entry in record.signature.inputs}
+    shapes = {}
+    for value in document.proto.graph.input:
+        slots, sizes = value.type.tensor_type.shape.dim, fixed.get(value.name, [])
+        own = [slot.dim_value if slot.dim_value > 0 else slot.dim_param or None for slot in slots]
+        merged = [mine if type(mine) is int or size < 1 else size for mine, size in zip(own, sizes)]
+        if len(own) == len(sizes) and merged != own:
+            shapes[value.name] = merged
+    return resized(document, shapes, {}) if shapes else document
+
+
+def _compile_unverified(document: Document, library: Path, cpu: str = "native") -> None:
     from onnxwright._api.compiling import compile  # It imports this module.
 
     with tempfile.TemporaryDirectory(prefix="onnxwright-") as folder:
         write_model(document, Path(folder, "model.onnx"))
-        compile(Path(folder, "model.onnx"), library, verify=False)
+        compile(Path(folder, "model.onnx"), library, cpu=cpu, verify=False)
 
 
 def verify_library(

@@ -18,7 +18,7 @@ import numpy as np
 
 from onnxwright._errors import UsageError
 from onnxwright._ir import Node, Value
-from onnxwright._verify.blame import MOST_NAMED, divergence_at, named_in
+from onnxwright._verify.blame import MOST_NAMED, divergence_at, named_in, refused_node
 from onnxwright._verify.candidates import CandidateFailure, InChild
 from onnxwright._verify.cases import Case, Diagnosis, Piece, piece_of
 from onnxwright._verify.comparison import CLEAR, NOISE_FACTOR, Distance, result_distance
@@ -59,13 +59,7 @@ class Bisection:
     def run(self, ends: Sequence[Value], uncompared: Collection[str]) -> Diagnosis:
         self._uncompared = uncompared
         if not (whole := self._symptom(ends, [])):
-            note = (
-                "A library that is compiled from this model now agrees with it, so that one comes"
-                " from another model, version or CPU option. No node can be named."
-                if self.candidate.foreign
-                else "The difference is gone when it is looked for on its own, so no node is named."
-            )
-            return Diagnosis(notes=[note])
+            return self._unplaced()
         node, prefix = self._shortest_prefix(ends, whole)
         kept, least = self._shortest_suffix(prefix)
         if self.failure:
@@ -85,6 +79,20 @@ class Bisection:
         )
         cases = [Case(each.piece, None, each.limit) for each in (least, prefix, whole)]
         return Diagnosis(divergence, cases=cases.__iter__)
+
+    def _unplaced(self) -> Diagnosis:
+        """The model as it was cut out does not show what the model as it was given does."""
+        reference, feeds = self.reference, self.trial.feeds
+        if self.candidate.foreign:
+            note = (
+                "A library that is compiled from this model now does not show this, so that one"
+                " comes from another model or version. No node can be named."
+            )
+            return Diagnosis(notes=[note])
+        found = refused_node(self.failure or "", reference.graph, feeds)
+        notes = [] if found else ["No part of the model shows this, so no node can be named."]
+        whole = [Case(Piece(reference.document, feeds), None, self.tolerance)]
+        return Diagnosis(found, notes=notes, cases=whole.__iter__)
 
     def _seen(self, node: Node) -> dict[str, Any]:
         watch = [value.name for value in (*node.inputs, *node.outputs) if is_watchable(value)]

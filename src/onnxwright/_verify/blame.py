@@ -75,10 +75,12 @@ def named_in(message: str, nodes: Sequence[Node]) -> Node | None:
     named = [
         node
         for node in nodes
-        if len(node.name) > 3 and node.name != node.op and node.name in message
-        if re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", message)
+        if len(node.label) > 3 and node.label != node.op and node.label in message
+        if re.search(rf"(?<![\w/.]){re.escape(node.label)}(?![\w/])", message)
+        # An unnamed node goes by its output, which may be a plain word such as "input".
+        if node.name or not node.label.isalpha()
     ]
-    return max(named, key=lambda node: len(node.name), default=None)
+    return max(named, key=lambda node: len(node.label), default=None)
 
 
 def refused_node(message: str, graph: Graph, feeds: Mapping[str, Any]) -> Divergence | None:

@@ -1,0 +1,72 @@
+"""A compiled library is compared with the model, in a process of its own."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from models import graph
+
+import onnxwright
+from onnxwright._api.verifying import _compile_unverified, verify_library
+from onnxwright._io import read
+
+A = (np.random.default_rng(0).standard_normal((16, 16)) / 4).astype(np.float32)
+TEXT = """(float[N, 16] x) => (float[N, 16] y) {
+    r = RandomUniformLike (x) n = Add (x, r) [dense] h = MatMul (n, a) m = Sub (h, k) y = Relu (m)
+}"""
+
+
+def model(a=A, k=0.0):
+    return graph(TEXT, a=a, k=k)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("library") / "model.so"
+    onnxwright.compile(model(), path, verify=False)
+    return path
+
+
+def test_a_library_draws_what_the_reference_does(library):
+    verification = onnxwright.verify(model(), runtime=library)
+    assert (verification.status, len(verification.runs)) == ("passed", 3)
+
+
+def test_a_library_of_another_model(library):
+    verification = onnxwright.verify(model(A * 1.05), runtime=str(library))
+    assert verification.status == "failed" and verification.first_divergence is None
+    assert "comes from another model" in verification.notes[0]
+
+
+def test_a_wrong_library_is_located_and_saved(tmp_path, monkeypatch):
+    """The compiler is made to ignore the change to the weights."""
+    text = "(float[N, 16] x) => (float[N, 16] y) { [dense] y = MatMul (x, a) }"
+    built = tmp_path / "built.so"
+    onnxwright.compile(graph(text, a=A), built, verify=False)
+    monkeypatch.setattr(
+        "onnxwright._api.verifying._compile_unverified",
+        lambda _, path, cpu: path.write_bytes(built.read_bytes()),
+    )
+    case = tmp_path / "case"
+    verification = onnxwright.verify(graph(text, a=A * 1.05), runtime=built, save_repro=case)
+    assert verification.first_divergence.node == "dense"
+    done = subprocess.run([sys.executable, case / "repro.py"], capture_output=True, check=False)
+    assert done.returncode == 1 and b"They differ" in done.stdout
+
+
+def test_a_fault_behind_a_constant_output(tmp_path):
+    original, lowered = read(model(k=50.0)), read(model(A * 1.05, k=50.0))
+    path = tmp_path / "model.so"
+    _compile_unverified(lowered, path)
+    verification = verify_library(
+        original, original, lowered, path, _compile_unverified, None, lambda _: None
+    )
+    assert (verification.status, verification.first_divergence.node) == ("failed", "dense")
+
+
+def test_sizes_that_the_library_has_fixed(tmp_path):
+    first = graph("(float[N, T] x) => (float[N, T] y) { y = Neg (x) }")
+    onnxwright.compile(first, tmp_path / "model.so", dims={"N": 5}, verify=False)
+    verification = onnxwright.verify(first, runtime=tmp_path / "model.so")
+    assert verification.status == "passed" and {run["x"][0] for run in verification.runs} == {5}
