@@ -19,7 +19,7 @@ from pathlib import Path
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 MODULES = {
-    "onnxwright": "onnxwright._api",
+    "onnxwright": "onnxwright._api.optimizing",
     "onnxsim": "onnxsim",
     "onnxslim": "onnxslim",
     "onnxscript": "onnxscript.optimizer",

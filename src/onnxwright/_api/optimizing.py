@@ -73,7 +73,9 @@ def optimize(
             # Only now, so that a bad rewrite cannot hide in the tolerance of float16.
             if fp16 and verification.status != "failed":
                 verification = _halved(job, judge, verification)
-            if wanted and verification.status == "passed":
+            if verification.status == "failed":
+                verification = judge.explained(staged.path, verification)
+            elif wanted and verification.status == "passed":
                 verification = judge.on_runtime(wanted.runtime, staged.path, verification)
         half = job.halving.report if job.halving else None
         job.notes += job.halving.notes if job.halving else []
@@ -135,6 +137,12 @@ class _Judge:
         self, runtime: str | None, candidate: Path, so_far: Verification
     ) -> Verification:
         return confirmed_on(runtime, candidate, self._verifier, so_far)
+
+    def explained(self, candidate: Path, failure: Verification) -> Verification:
+        """Only a final failure is worth the search for where it starts."""
+        again = self._verifier.judge(read(candidate))
+        found = again.first_divergence
+        return replace(failure, first_divergence=found, errors_along=again.errors_along)
 
     def __call__(self, candidate: Path) -> Verification:
         verification = self._verifier.judge(read(candidate), locate=False)
