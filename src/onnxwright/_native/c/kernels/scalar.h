@@ -24,6 +24,13 @@ OW_INLINE float ow_fma(float a, float b, float c) {
 #endif
 }
 
+/* NaN stays. */
+#define OW_CLAMP(x, low, high)                                                                \
+    ({                                                                                        \
+        __auto_type raised = (x) < (low) ? (low) : (x);                                       \
+        raised > (high) ? (high) : raised;                                                    \
+    })
+
 OW_INLINE uint32_t ow_bits(float x) { return (union { float f; uint32_t u; }){.f = x}.u; }
 OW_INLINE float ow_float(uint32_t x) { return (union { uint32_t u; float f; }){.u = x}.f; }
 
@@ -83,7 +90,7 @@ OW_INLINE float ow_erf(float x) {
     return copysignf(z > 15.3f ? 1.0f : size, x);
 }
 
-/* log(1 + e) for e from 0 to 1, as 2 atanh(e / (2 + e)). */
+/* log(1 + e) for e from -0.5 to 1, as 2 atanh(e / (2 + e)). */
 OW_INLINE float ow_log1p_unit(float e) {
     float s = e / (2.0f + e), z = s * s;
     float p = ow_fma(z, ow_fma(z, ow_fma(z, 2.0f / 13, 2.0f / 11), 2.0f / 9), 2.0f / 7);
@@ -97,19 +104,57 @@ OW_INLINE float ow_expm1_negative(float x) {
     return x > -0.25f ? x * ow_fma(x, ow_fma(x, p, 0.5f), 1.0f) : ow_decay(x) - 1.0f;
 }
 
+OW_INLINE float ow_log(float x) {
+    int is_subnormal = x < 0x1p-126f;
+    uint32_t bits = ow_bits(is_subnormal ? x * 0x1p23f : x) - ow_bits((float)M_SQRT1_2);
+    float power = (float)(((int32_t)bits >> 23) - (is_subnormal ? 23 : 0));
+    float mantissa = ow_float((bits & 0x7fffff) + ow_bits((float)M_SQRT1_2));
+    float result = ow_fma(power, (float)M_LN2, ow_log1p_unit(mantissa - 1.0f));
+    result = x == 0 ? -INFINITY : result;
+    result = x == INFINITY ? x : result;
+    return x >= 0 ? result : NAN;
+}
+
+#if defined(__FMA__) || defined(__aarch64__)
+/* x / (2 pi), less the nearest integer. The constant comes in parts of 29 bits, so that each
+ * product with a float is exact, however large that is. */
+OW_INLINE double ow_turns(double x) {
+#define OW_FRACTION(part) (x * part - rint(x * part))
+    double turns = OW_FRACTION(0x145f306dp-31) + OW_FRACTION(0x19391054p-60);
+    turns += OW_FRACTION(0x14fe13abp-89) + OW_FRACTION(0x1d1f534dp-118);
+    turns += OW_FRACTION(0x1b81b6c5p-147) + OW_FRACTION(0x5664f10p-176);
+    return turns - rint(turns);
+}
+
+/* Of at most a quarter turn either way. */
+OW_INLINE float ow_sine_of_turns(double turns) {
+    float x = (float)(turns * (2 * M_PI)), z = x * x;
+    float p = ow_fma(z, ow_fma(z, 1.0f / 6227020800, -1.0f / 39916800), 1.0f / 362880);
+    p = ow_fma(z, ow_fma(z, ow_fma(z, p, -1.0f / 5040), 1.0f / 120), -1.0f / 6);
+    return OW_CLAMP(ow_fma(x * z, p, x), -1.0f, 1.0f);
+}
+
+OW_INLINE float ow_sin(float x) {
+    double turns = ow_turns(x);
+    float sine = ow_sine_of_turns(fabs(turns) > 0.25 ? copysign(0.5, turns) - turns : turns);
+    return x == 0 ? x : sine;
+}
+
+OW_INLINE float ow_cos(float x) { return ow_sine_of_turns(0.25 - fabs(ow_turns(x))); }
+#else
+#define ow_sin sinf
+#define ow_cos cosf
+#endif
+
+#define ow_double_cos cos
+#define ow_double_log log
+#define ow_double_sin sin
 #define ow_double_erf erf
 #define ow_double_exp exp
 #define ow_double_expm1_negative expm1
 #define ow_double_tanh tanh
 OW_INLINE double ow_double_sigmoid(double x) { return 1 / (1 + exp(-x)); }
 OW_INLINE double ow_double_softplus(double x) { return fmax(x, 0) + log1p(exp(-fabs(x))); }
-
-/* NaN stays. */
-#define OW_CLAMP(x, low, high)                                                                \
-    ({                                                                                        \
-        __auto_type raised = (x) < (low) ? (low) : (x);                                       \
-        raised > (high) ? (high) : raised;                                                    \
-    })
 
 /* C leaves numbers out of range undefined. These give what x86 does. */
 OW_INLINE int32_t ow_to_int32(double x) {
