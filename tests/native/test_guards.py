@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from compiled_models import compiled
 from models import graph, run
+from onnx import helper, numpy_helper
 from packed_cases import Cases
 
 import onnxwright
@@ -74,6 +75,15 @@ def test_every_refused_node_is_named_even_behind_another(tmp_path):
     for name in ("Tile 'first'", "Slice 'y'", "ReduceSum 'z'"):
         assert name in str(refusal.value)
     assert "Relu" not in str(refusal.value)
+
+
+def test_sparse_weights_are_refused(tmp_path):
+    model = graph("(float[3] x) => (float[3] y) { y = Add(x, sparse) }")
+    values = numpy_helper.from_array(np.ones(1, np.float32), "sparse")
+    places = numpy_helper.from_array(np.zeros(1, np.int64))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [3]))
+    with pytest.raises(onnxwright.ModelError, match="'sparse', which is no dense tensor"):
+        compiled(model, tmp_path)
 
 
 def test_a_long_chain_of_deferred_nodes(tmp_path):

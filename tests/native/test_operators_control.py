@@ -67,6 +67,18 @@ def test_a_branch_that_cannot_run_fails_only_if_taken(tmp_path):
     branches.refuse("Reshape .* does not fit", N=1)
 
 
+def test_a_later_node_may_rule_out_a_branch_or_a_body(tmp_path):
+    cases = [
+        either("p", "o1 = MatMul(x, v)", "o2 = Neg(x)"),
+        loop("y", "n, , x", "float[?, ?] a", "o", "m = MatMul(x, v); o = Concat<axis=0>(a, m)"),
+        "MatMul(x, w)",
+    ]
+    ruled_out = Cases(tmp_path, "float[N, M] x, bool p, int64 n", cases, v=(4, 4), w=(3, 5))
+    ruled_out.agree(N=2, M=3, p=False, n=0)
+    ruled_out.refuse("MatMul 'o1_0': .* 3 columns meet 4 rows", N=2, M=3, p=True, n=0)
+    ruled_out.refuse("MatMul 'm_1'", N=2, M=3, p=False, n=1)
+
+
 def test_branches_may_differ_in_rank_until_a_later_node_settles_it(tmp_path):
     squeezed = either("p", "o1 = Squeeze(x, #[1])", "o2 = Identity(x)", "r")
     again = either("q", "(k1) { k1 = Unsqueeze(a, #[0]) }", "(k2) { k2 = Neg(a) }", "b")

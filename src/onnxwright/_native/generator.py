@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from onnxwright._native import operators  # noqa: F401  Importing registers them
 from onnxwright._native.codegen.code import MOST_AXES
 from onnxwright._native.codegen.deferred import stored
 from onnxwright._native.codegen.emitter import Blocked, Emitter
+from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View
 from onnxwright._native.codegen.weights import Weights
@@ -34,13 +34,17 @@ def generate(
         code = Emitter(inference, cpu, Weights(file))
         _enter(code, {value: inference.declared_inputs[value] for value in model.required_inputs})
         _check_inputs(code, inference, conditions)
-        with suppress(Blocked):
+        try:
             views = code.emit_graph(model.graph)
-            if not code.refusals:
-                _leave(code, model.graph.outputs, views)
-                _write(code, folder)
-                return _sources(code.kernels)
-    raise not_compilable(code.refusals.items())
+        except Blocked:
+            views = []
+        except Unsupported as reason:
+            raise ModelError(f"{VERDICT} An output cannot be returned. {reason}") from None
+        if code.refusals:
+            raise not_compilable(code.refusals.items())
+        _leave(code, model.graph.outputs, views)
+    _write(code, folder)
+    return _sources(code.kernels)
 
 
 def _require_plain(value: Value, dtype: int, rank: int | None) -> None:

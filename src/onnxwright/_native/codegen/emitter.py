@@ -88,10 +88,16 @@ class Emitter(Code):
             return View.dense(fact.dtype, fact.tensor, fact.tensor.shape)
         if self._has_items(fact):
             return self.write_items(fact)
-        if value not in self.tensors:
-            raise Blocked
+        self._require_defined(value)
         tensor = self.tensors[value]
         return tensor if isinstance(tensor, Deferred) else stored(self, tensor)
+
+    def _require_defined(self, value: Value) -> None:
+        if value is ABSENT or value in self.tensors or self._is_given(value):
+            return
+        if value.producer is None or not self.refusals:
+            raise Unsupported(f"It needs '{value.name}', which is no dense tensor.")
+        raise Blocked
 
     def view(self, value: Value) -> View:
         return stored(self, self.operand(value))
@@ -219,8 +225,7 @@ class Emitter(Code):
 
     def _emit(self, node: Node) -> None:
         for value in node.inputs:
-            if not (value is ABSENT or value in self.tensors or self._is_given(value)):
-                raise Blocked
+            self._require_defined(value)
         if node.subgraphs:  # Their operators call `infer` as they see fit.
             for value in node.outputs:
                 value.fact = Fact(value.dtype)

@@ -208,8 +208,10 @@ class _Iterations:
                     else fixed
                     for own, fixed in zip(stack.view.dims, stack.fixed)
                 ]
-            else:  # The body cannot run.
-                dims = [dim if code.sizes.knows(dim) else 0 for dim in member.shape or ()]
+            elif member.shape is None:
+                raise Unsupported("Its body cannot run, so its stacked outputs have no rank.")
+            else:
+                dims = [dim if code.sizes.knows(dim) else 0 for dim in member.shape]
             dtype = self._stacked[index].view.dtype if self._stacked else member.dtype
             views.append(View.dense(dtype, buffer, (self.done, *dims)))
         return views
