@@ -184,3 +184,16 @@ def test_a_model_never_differs_from_itself():
 def test_a_fault_after_a_random_node():
     text = "r = RandomNormalLike (x) h = Add (x, r) [bad] g = MatMul (h, a) y = Tanh (g)"
     assert blamed(model(text), model(text, a=moved(A))).node == "bad"
+
+
+@pytest.mark.parametrize("rewrite", [lambda same: same, renamed], ids=["named", "renamed"])
+def test_a_layer_inside_a_branch(rewrite):
+    text = """(float[N, 16] x, bool flag) => (y) {
+        [choice] r = If (flag) <
+            then_branch = yes () => (float[N, 16] t) { t = MatMul (x, b) },
+            else_branch = no () => (float[N, 16] e) { [bad] h = MatMul (x, a) e = Tanh (h) }>
+        y = Add (r, x)
+    }"""
+    second = rewrite(graph(text, a=moved(A), b=B))
+    verification = onnxwright.verify(graph(text, a=A, b=B), second)
+    assert verification.first_divergence.node == "bad" and "If 'choice'" in verification.notes[0]

@@ -86,7 +86,7 @@ class Bisection:
         if self.candidate.foreign:
             note = (
                 "A library that is compiled from this model now does not show this, so that one"
-                " comes from another model or version. No node can be named."
+                " comes from another model or version, or is damaged. No node can be named."
             )
             return Diagnosis(notes=[note])
         found = refused_node(self.failure or "", reference.graph, feeds)
@@ -97,7 +97,7 @@ class Bisection:
     def _seen(self, node: Node) -> dict[str, Any]:
         watch = [value.name for value in (*node.inputs, *node.outputs) if is_watchable(value)]
         try:
-            return self.trial.feeds | self.reference.rerun([self.trial], watch)[0].results
+            return self.trial.feeds | self.reference.results_on(self.trial, watch)
         except RunFailure:
             return self.trial.feeds
 
@@ -163,7 +163,7 @@ class Bisection:
             return None
         try:
             watch = [value.name for value in border]
-            arrays = reference.rerun([self.trial], watch)[0].results if watch else {}
+            arrays = reference.results_on(self.trial, watch) if watch else {}
             given = {value: arrays[value.name] for value in border}
             piece = piece_of(reference.model, given, outputs, self.trial.feeds)
             with opened(piece.document, own_seeds=reference.own_seeds) as session:

@@ -77,6 +77,11 @@ class SecondModel:
             raise CandidateFailure(str(failure), trial) from None
 
 
+def results_on(candidate: Candidate, trial: Trial, watch: Sequence[str]) -> dict[str, Any]:
+    (results,) = candidate.results([trial], watch)
+    return results
+
+
 def write_model(document: Document, path: Path) -> None:
     with StagedModel(path) as staged:
         staged.write(document.proto, document.payloads)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from onnxwright._ir import Value
-from onnxwright._verify.candidates import Candidate
+from onnxwright._verify.candidates import Candidate, results_on
 from onnxwright._verify.comparison import (
     CLEAR,
     FOREIGN_TOLERANCE,
@@ -148,7 +148,7 @@ class FaultSearch:
         twins, feeds = self.pairing.twins, self.trial.feeds
         wanted = dict.fromkeys([*batch, *region(batch, twins.__contains__)[1]])
         try:
-            (results,) = self.candidate.results([self.trial], [twins[v].name for v in wanted])
+            results = results_on(self.candidate, self.trial, [twins[v].name for v in wanted])
         except RunFailure:
             self.is_complete = False
             return []

@@ -6,12 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from onnxwright._errors import UsageError
 from onnxwright._ir import Model, Node, Value
 from onnxwright._results import Divergence
 from onnxwright._verify.blame import MOST_NAMED, culprit, divergence_at
-from onnxwright._verify.candidates import Candidate
+from onnxwright._verify.branches import with_branches_taken
+from onnxwright._verify.candidates import Candidate, SecondModel, results_on
 from onnxwright._verify.cases import Case, Diagnosis, piece_of
 from onnxwright._verify.comparison import Distance, distance, tolerance_of
 from onnxwright._verify.faults import FaultSearch, Suspect
@@ -48,7 +50,7 @@ class Locator:
             pairing.add(end, twin, error)
         pairing.certain.add(end)
         if suspect := self.search.cause_of(end, error):
-            return self._fault(suspect, end)
+            return self._inside_branch(suspect.value, end, error) or self._fault(suspect, end)
         differing = [value for value in self.search.differing_before([end]) if value.producer]
         errors = (value for value in differing if pairing.errors.get(value, 0) > self.tolerance)
         first = next(errors, end)
@@ -57,6 +59,36 @@ class Locator:
         if diagnosis.divergence and not self.search.is_complete:
             diagnosis.divergence = replace(diagnosis.divergence, kind="unknown")
         return diagnosis
+
+    def _inside_branch(self, value: Value, end: Value, error: float) -> Diagnosis | None:
+        """If the fault is that of an `If`, look again with the branches that were taken."""
+        branching = [node for node in self._steps(value) if node.kind == "If"]
+        if not branching or not isinstance(self.candidate, SecondModel):
+            return None
+        outer, trial = self.reference, self.trial
+        first = with_branches_taken(outer.document, branching, partial(outer.results_on, trial))
+        second = with_branches_taken(
+            self.candidate.document,
+            self._their_region(value)[0],
+            partial(results_on, self.candidate, trial),
+        )
+        if first is None or second is None:
+            return None
+        reference = Reference(first, None)
+        reference.own_seeds = outer.own_seeds
+        candidate = replace(self.candidate, document=second)
+        inner_end = next(each for each in reference.graph.values() if each.name == end.name)
+        diagnosis = Locator(reference, candidate, second.model(), trial, self.tolerance).explain(
+            inner_end, error
+        )
+        found = diagnosis.divergence
+        if found is None or found.kind == "unknown":
+            return None
+        for node in branching:
+            if found.node in {each.label for graph in node.subgraphs for each in graph.all_nodes()}:
+                diagnosis.notes.append(f"'{found.node}' is inside If '{node.label}'.")
+                return diagnosis
+        return None
 
     def hidden_fault(self, ends: Sequence[Value]) -> Diagnosis | None:
         suspect = self.search.hidden_fault(ends)
@@ -99,12 +131,11 @@ class Locator:
         if node is None:
             return None
         try:
-            (mine,) = self.reference.rerun([self.trial], [value.name])
-            (theirs,) = self.candidate.results([self.trial], [twin.name])
+            wanted = self.reference.results_on(self.trial, [value.name])[value.name]
+            got = results_on(self.candidate, self.trial, [twin.name])[twin.name]
         except RunFailure:
             return None
-        wanted = mine.results[value.name]
-        apart = distance(wanted, self.search.conformed(value, theirs[twin.name]))
+        apart = distance(wanted, self.search.conformed(value, got))
         if not apart.error:  # Watching a value can keep it from being fused.
             return None
         return replace(self._divergence(node, value, apart), kind="rounding")
@@ -119,7 +150,7 @@ class Locator:
         value, theirs = suspect.value, self.pairing.theirs
         border, feeds = self._their_region(value)[1], self.trial.feeds
         with suppress(RunFailure, UsageError):
-            (results,) = self.candidate.results([self.trial], [each.name for each in border])
+            results = results_on(self.candidate, self.trial, [each.name for each in border])
             given = {v: array for v, array in suspect.arrays.items() if v is not value}
             their_given = {each: results[each.name] for each in border}
             yield Case(

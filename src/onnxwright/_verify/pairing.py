@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from onnxwright._ir import Model, Value
 from onnxwright._results.verification import ValueDistance
-from onnxwright._verify.candidates import Candidate
+from onnxwright._verify.candidates import Candidate, results_on
 from onnxwright._verify.fingerprints import Prints, apart, fingerprint
 from onnxwright._verify.intermediates import batches, is_watchable, order_of, varying
 from onnxwright._verify.matching import Matcher
@@ -93,14 +94,10 @@ def paired(
     by_name: Sequence[Value] | None = None,
 ) -> Pairing:
     """Run both sides and pair their values: all that can be, or only those in `by_name`."""
-
-    def run_mine(watch: list[str]) -> dict[str, Any]:
-        return reference.rerun([trial], watch)[0].results
-
-    def run_theirs(watch: list[str]) -> dict[str, Any]:
-        (results,) = candidate.results([trial], watch)
-        return results
-
+    run_mine, run_theirs = (
+        partial(reference.results_on, trial),
+        partial(results_on, candidate, trial),
+    )
     infer_in_order(theirs)
     named = {value.name: value for value in theirs.graph.values()}
     mine = watchable(reference.model) if by_name is None else by_name

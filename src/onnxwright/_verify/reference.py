@@ -165,6 +165,9 @@ class Reference:
         ) as session:
             return [replace(trial, results=session.run(trial.feeds)) for trial in trials]
 
+    def results_on(self, trial: Trial, watch: Sequence[str]) -> dict[str, Any]:
+        return self.rerun([trial], watch)[0].results
+
     def nudged_results(self, trials: Sequence[Trial], watch: Sequence[str]) -> list[dict[str, Any]]:
         """The results after inputs and small weights have moved by a rounding error."""
         random = np.random.default_rng(0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -21,8 +20,6 @@ from onnxwright._verify.runtime_process import LIBRARY, child_environment
 
 _FORMAT = 1
 _MOST_SECONDS = 120
-_SHOWN = 1
-"""The script's exit status if the two sides differ."""
 
 
 def require_free(folder: Path) -> None:
@@ -102,16 +99,18 @@ def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _shows(folder: Path) -> bool:
-    """A crash or a hang shows it too."""
-    command = [sys.executable, "-B", os.fspath(folder.absolute() / "repro.py")]
+    """A crash or a hang of the second side shows it too."""
+    command = [sys.executable, "-B", folder.absolute() / "repro.py"]
     try:
-        status = subprocess.run(
+        done = subprocess.run(
             command,
             capture_output=True,
             timeout=_MOST_SECONDS,
             env=child_environment(),
             check=False,
-        ).returncode
-    except subprocess.TimeoutExpired:
-        return True
-    return status == _SHOWN or status < 0
+        )
+    except subprocess.TimeoutExpired as hang:
+        return (hang.stdout or b"").count(b"Running ") == 2
+    if done.returncode < 0:
+        return done.stdout.count(b"Running ") == 2
+    return done.returncode == 1 and (b"They differ." in done.stdout or b"It fails" in done.stdout)
