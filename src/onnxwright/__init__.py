@@ -25,6 +25,8 @@ from onnxwright._results import (
     TargetSummary,
     Verification,
 )
+from onnxwright._results.descriptions import MultiplyAdds
+from onnxwright._results.verification import ValueDistance
 from onnxwright._version import __version__
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from onnxwright._api.shaping import shapes, signature
     from onnxwright._api.targeting import targets
     from onnxwright._api.verifying import verify
+    from onnxwright._api.viewer import Viewer
     from onnxwright._native.session import ExecutionSession, OMExecutionSession
 
 __all__ = [
@@ -50,6 +53,7 @@ __all__ = [
     "Float16Conversion",
     "ModelError",
     "ModelInfo",
+    "MultiplyAdds",
     "OMExecutionSession",
     "OnnxwrightError",
     "OptimizeResult",
@@ -60,8 +64,10 @@ __all__ = [
     "TargetCondition",
     "TargetSummary",
     "UsageError",
+    "ValueDistance",
     "Verification",
     "VerificationError",
+    "Viewer",
     "__version__",
     "check",
     "compile",
@@ -90,6 +96,7 @@ _HOMES = {
     "_api.shaping": ("shapes", "signature"),
     "_api.targeting": ("targets",),
     "_api.verifying": ("verify",),
+    "_api.viewer": ("Viewer",),
     "_native.session": ("ExecutionSession", "OMExecutionSession"),
 }
 

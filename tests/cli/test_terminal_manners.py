@@ -4,6 +4,7 @@ import io
 import re
 import shlex
 import sys
+import threading
 from pathlib import Path
 
 import onnx
@@ -92,3 +93,29 @@ def test_paths_with_spaces_and_other_scripts(tmp_path, capsys):
     assert main(["info", output]) == 0
     assert f"Wrote {output}" in capsys.readouterr().out
     assert names[0] in Path(report).read_text("utf-8")
+
+
+def test_a_log_gets_each_stage_once(monkeypatch):
+    lines, logged = [], threading.Event()
+    monkeypatch.setattr(terminal, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(terminal, "complain", lambda line: (lines.append(line), logged.set()))
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    with terminal.progress() as stage:
+        stage("Compiling")
+        assert logged.wait(60), "A stage that began in the quiet time is logged too."
+        for step in ("Compiling (1 of 2 files done)", "Compiling (2 of 2 files done)", "Linking"):
+            stage(step)
+    assert [line.partition("] ")[2] for line in lines] == ["Compiling", "Linking"]
+
+
+def test_habits_from_other_tools_get_the_way_out(tmp_path, capsys):
+    model, library = str(tmp_path / "m.onnx"), tmp_path / "m.so"
+    onnx.save(graph("(float[N, 4] x) => (float[N, 4] y) { y = Relu (x) }"), model)
+    library.write_bytes(b"\x7fELF\x02\x01\x01" + bytes(57))
+    for arguments, advice in [
+        (["info", model, "--input-shape", "x:2x4"], "x:2,4"),
+        (["info", model, "--input-shape", "x:2"], "1 size does not fit the input x [N, 4]"),
+        (["verify", model, str(library)], "verify MODEL --runtime LIBRARY"),
+    ]:
+        assert main(arguments) == 2
+        assert advice in capsys.readouterr().err

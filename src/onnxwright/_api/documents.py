@@ -6,13 +6,16 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
 from onnx import ModelProto
 
 from onnxwright._api.resizing import Dims, InputShapes, resized
+from onnxwright._errors import UsageError
 from onnxwright._io import Document, Source, StagedModel, materialize, read
 from onnxwright._ir.calls import count_operators
+from onnxwright._native.record import is_library
 
 Output: TypeAlias = "str | os.PathLike[str] | None"
 
@@ -30,6 +33,11 @@ def without_gc() -> Iterator[None]:
 
 
 def open_document(source: Source, input_shapes: InputShapes | None, dims: Dims | None) -> Document:
+    if isinstance(source, str | os.PathLike) and is_library(Path(source)):
+        raise UsageError(
+            f"{source} is a compiled library, not a model. `signature` shows its inputs and"
+            " outputs, and `verify MODEL --runtime LIBRARY` compares it with a model."
+        )
     document = read(source)
     if document.proto.functions:
         count_operators(document.proto)  # Refuses recursion before anything follows a call.

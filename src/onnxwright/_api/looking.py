@@ -25,6 +25,7 @@ from onnxwright._ir import Model, Tensor, Value, dtypes
 from onnxwright._ir.calls import count_operators
 from onnxwright._ir.extraction import extracted
 from onnxwright._ir.from_proto import function_as_graph
+from onnxwright._ir.provenance import prose
 from onnxwright._results import ExtractResult, ModelInfo, Signature
 
 
@@ -39,11 +40,11 @@ def info(
     for dtype, size in _stored_tensors(examination.model):
         parameters[dtypes.name(dtype)] += size
     return ModelInfo(
-        producer=_prose(proto.producer_name),
-        producer_version=_prose(proto.producer_version),
+        producer=prose(proto.producer_name),
+        producer_version=prose(proto.producer_version),
         ir_version=proto.ir_version,
         opsets={each.domain or "ai.onnx": each.version for each in proto.opset_import},
-        metadata={_prose(each.key): _prose(each.value) for each in proto.metadata_props},
+        metadata={prose(each.key): prose(each.value) for each in proto.metadata_props},
         bytes=document.size,
         signature=signature_of(examination.inference),
         nodes=operators.total(),
@@ -53,11 +54,6 @@ def info(
         multiply_adds=multiply_adds(examination.inference),
         errors=sum(defect.fault.is_error for defect in examination.defects),
     )
-
-
-def _prose(text: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    return text if isinstance(text, str) else text.decode(errors="replace")
 
 
 def _stored_tensors(model: Model) -> Iterator[tuple[int, int]]:

@@ -125,9 +125,8 @@ def _apply_shape(
         declared.shape.SetInParent()
         declared.shape.dim.extend(TensorShapeProto.Dimension() for _ in shape)
     if len(declared.shape.dim) != len(shape):
-        raise UsageError(
-            f"{len(shape)} sizes do not fit the input {_listed({name: inputs[name]})}."
-        )
+        sizes = "1 size does" if len(shape) == 1 else f"{len(shape)} sizes do"
+        raise UsageError(f"{sizes} not fit the input {_listed({name: inputs[name]})}.")
     freed = {}
     for axis, (slot, size) in enumerate(zip(declared.shape.dim, shape)):
         old_name, old_size = slot.dim_param, slot.dim_value

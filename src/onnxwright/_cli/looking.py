@@ -28,9 +28,14 @@ def info(source: In, input_shape: InputShape = None, dim: Dim = None, json: Json
 
 @app.command(epilog="Example: onnxwright signature model.onnx --dim batch=8")
 def signature(
-    source: In, input_shape: InputShape = None, dim: Dim = None, json: Json = False
+    source: Annotated[
+        Path, Argument(metavar="IN", help="An .onnx or .onnxtxt file, or a compiled library.")
+    ],
+    input_shape: InputShape = None,
+    dim: Dim = None,
+    json: Json = False,
 ) -> None:
-    """Show a model's inputs and outputs."""
+    """Show the inputs and outputs of a model or a library."""
     result = onnxwright.signature(source, **resizing(input_shape, dim))
     if json:
         say_json(result.to_json())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +52,8 @@ def resizing(input_shape: list[str] | None, dim: list[str] | None) -> dict[str, 
         name, colon, sizes = given.rpartition(":")  # TensorFlow's names have a colon of their own.
         if not colon:
             raise UsageError(f"--input-shape takes NAME:SIZES, as in x:1,3,224,224, not '{given}'.")
+        if re.fullmatch(r"-?\d+(x-?\d+)+", sizes):  # As trtexec and onnx-mlir have it.
+            raise UsageError(f"Separate sizes by commas: {name}:{sizes.replace('x', ',')}")
         shapes[name] = [_size(size) for size in sizes.strip("[] ").split(",")] if sizes else []
     for given in dim or ():
         name, equals, size = given.rpartition("=")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import onnxwright
-from onnxwright._cli.terminal import complain, progress
+from onnxwright._cli.terminal import complain, progress, without_step
 
 if TYPE_CHECKING:
     from onnxwright._report.verdict import Outcome
@@ -29,7 +28,7 @@ class Run:
         now = time.perf_counter()
         if self._stage:
             self.seconds[self._stage] = self.seconds.get(self._stage, 0) + now - self._since
-        self._stage, self._since = re.sub(r" \(.*\)$", "", name), now  # Steps of one stage add up.
+        self._stage, self._since = without_step(name), now  # Steps of one stage add up.
         self._show(name)
 
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from onnxwright._cli.terminal import say, say_table
-from onnxwright._report.text import byte_count, counted, run_text, shape_text, shortened
+from onnxwright._report.text import byte_count, counted, error_text, run_text, shape_text, shortened
 from onnxwright._results import (
     ExportResult,
     Finding,
@@ -31,7 +31,7 @@ def show_notes(notes: Sequence[str]) -> None:
 def show_verification(verification: Verification) -> None:
     if verification.status == "passed":
         runs = counted(len(verification.runs), "input set")
-        error = f"the largest relative error is {verification.max_error:.1e}"
+        error = f"the largest relative error is {error_text(verification.max_error)}"
         say(f"Verified on {runs}; {error}.", "good")
     elif verification.status == "skipped":
         say(f"Not verified. {verification.reason}", "doubtful")
@@ -149,4 +149,4 @@ def show_export(result: ExportResult) -> None:
     show_notes(result.notes)
     show_verification(result.verification)
     for name, error in result.output_errors.items():
-        say(f"  Error of '{name}': {error:.1e}")
+        say(f"  Error of '{name}': {error_text(error)}")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -56,6 +58,11 @@ def say_table(rows: Iterable[Sequence[str]], alignment: str) -> None:
         say("  ".join(padded).rstrip())
 
 
+def without_step(stage: str) -> str:
+    """`Compiling (2 of 9 files done)` is a step of the stage `Compiling`."""
+    return re.sub(r" \(.*\)$", "", stage)
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal. In a log, a line for each stage once the work has taken a while."""
@@ -68,10 +75,38 @@ def progress() -> Iterator[Callable[[str], None]]:
         with console.status("Starting", spinner=spinner) as status:
             yield lambda stage: status.update(Text(one_line(stage)))
         return
-    start = time.monotonic()
+    log = _StageLog()
+    try:
+        yield log.enter
+    finally:
+        log.close()
 
-    def log(stage: str) -> None:
-        if (elapsed := time.monotonic() - start) > _QUIET_SECONDS:
-            complain(f"[{elapsed:.0f} s] {stage}")
 
-    yield log
+class _StageLog:
+    """Logs the stage that is under way when the quiet time ends, and each one after it."""
+
+    def __init__(self) -> None:
+        self._start, self._stage, self._quiet = time.monotonic(), "", True
+        self._lock = threading.Lock()
+        self._timer = threading.Timer(_QUIET_SECONDS, self._end_quiet)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def enter(self, step: str) -> None:
+        with self._lock:
+            if (stage := without_step(step)) != self._stage:
+                self._stage = stage
+                self._log()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._timer.join()
+
+    def _end_quiet(self) -> None:
+        with self._lock:
+            self._quiet = False
+            self._log()
+
+    def _log(self) -> None:
+        if self._stage and not self._quiet:
+            complain(f"[{time.monotonic() - self._start:.0f} s] {self._stage}")

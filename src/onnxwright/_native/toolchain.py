@@ -102,7 +102,7 @@ def _command() -> list[str]:
     if (package := find_spec("ziglang")) and package.origin:
         return [str(Path(package.origin).with_name("zig")), "cc"]
     raise UsageError(
-        "There is no C compiler. Install gcc or clang, or run: pip install 'onnxwright[ziglang]'"
+        "Compiling needs a C compiler. Install gcc or clang, or one with `pip install ziglang`."
     )
 
 

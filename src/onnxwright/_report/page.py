@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from onnxwright._errors import ModelError, VerificationError
 from onnxwright._report.neighbourhood import Atlas, Neighbourhood
 from onnxwright._report.plot import Plot
-from onnxwright._report.text import byte_count, shortened
+from onnxwright._report.text import byte_count, error_text, shortened
 from onnxwright._report.verdict import Outcome, Verdict, verdict_on
 from onnxwright._results import (
     CheckResult,
@@ -126,7 +126,7 @@ class Page:
         if isinstance(result, CompileResult):
             figures.append(Figure("Built for", result.cpu, f"by {result.compiler}"))
         if self.verification and (error := self.verification.max_error) is not None:
-            figures.append(Figure("Largest error", f"{error:.1e}", "relative"))
+            figures.append(Figure("Largest error", error_text(error), "relative"))
         if self.seconds:
             figures.append(Figure("Time", f"{sum(self.seconds.values()):.1f} s"))
         return figures
@@ -263,7 +263,7 @@ class Page:
     def output_errors(self) -> list[Bar]:
         """On a logarithmic scale from 1e-9 to 1."""
         return [
-            Bar(name, f"{error:.1e}", 100 + 100 / 9 * math.log10(min(1, max(error, 1e-9))))
+            Bar(name, error_text(error), 100 + 100 / 9 * math.log10(min(1, max(error, 1e-9))))
             for name, error in (self.exported.output_errors if self.exported else {}).items()
         ]
 

@@ -47,6 +47,10 @@ def shortened(text: str, columns: int) -> str:
     return "…"
 
 
+def error_text(error: float | None) -> str:
+    return "0" if error == 0 else f"{error:.1e}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

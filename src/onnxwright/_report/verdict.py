@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from onnxwright._errors import ModelError, VerificationError
-from onnxwright._report.text import Tone, counted
+from onnxwright._report.text import Tone, counted, error_text
 from onnxwright._results import (
     CheckResult,
     CompileResult,
@@ -63,5 +63,5 @@ def _on_comparison(verification: Verification, agreement: str) -> Verdict:
         return Verdict("bad", "Failed: the results differ", verification.reason or "")
     detail = f"Compared on {counted(len(verification.runs), 'input set')}."
     if verification.max_error is not None:
-        detail += f" The largest relative error is {verification.max_error:.1e}."
+        detail += f" The largest relative error is {error_text(verification.max_error)}."
     return Verdict("good", f"Verified: {agreement}", detail)
