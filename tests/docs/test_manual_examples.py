@@ -1,0 +1,114 @@
+"""Each page's examples run in order, in a folder that holds the files that they speak of.
+
+A block whose first line is a comment with a file's name is that file: an excerpt of onnxwright's
+source, or a file of the reader's that later commands use.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from itertools import dropwhile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from manual import PAGES, ROOT, blocks
+from models import feeds, graph
+from typer.main import get_command
+
+import onnxwright
+from onnxwright._cli import main
+from onnxwright._cli.app import app
+
+NOT_RUN = {
+    r"pip install": "It downloads.",
+    r"scripts/": "It installs, and downloads.",
+    r"(cd benchmarks|python benchmarks/)": "It takes minutes, and needs real models.",
+    r"onnxwright view": "It serves until Ctrl-C.",
+    r"(CC|CFLAGS)=": "It needs a cross compiler or a sanitizer.",
+}
+"""Commands of onnxwright's among these are still parsed."""
+
+NOT_CODE = {"", "text", "diff"}
+"""Output and diagrams. The models of findings.md have a test of their own."""
+
+MODEL = """(float[batch, 3, 224, 224] x) => (float[batch, 3] logits) {
+    corner = Slice (x, starts, ends, axes)
+    same = Identity (corner)
+    hidden = Flatten (same)
+    logits = Mul (hidden, weight)
+}"""
+
+
+def blocks_with_files(page):
+    for block in blocks(page):
+        file = re.match(r"(?:#|//) ([\w/]+\.(?:py|c))\n", block.text)
+        yield block, file and file[1]
+
+
+def write_models():
+    """Before each block, since an earlier one may have written over them."""
+    model = graph(
+        MODEL, opset=17, ir_version=8, starts=[0, 0], ends=[1, 1], axes=[2, 3], weight=(3,)
+    )
+    for name in ("model.onnx", "small.onnx"):
+        onnx.save(model, name)
+    np.savez("sample.npz", **feeds(model, [1]))
+
+
+def write_readers_files(page):
+    export_page = ROOT / "docs" / "export.md"
+    for block, file in (*blocks_with_files(export_page), *blocks_with_files(page)):
+        if file and not file.startswith("_"):
+            Path(file).write_text(block.text)
+    if "program.pt2" in page.read_text("utf-8"):
+        torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), "program.pt2")
+
+
+def run_command(line):
+    words = shlex.split(line, comments=True)
+    if any(re.match(rule, line) for rule in NOT_RUN):
+        program, *rest = dropwhile(lambda word: "=" in word, words)
+        if program == "onnxwright":
+            get_command(app).commands[rest[0]].make_context(rest[0], rest[1:])
+    elif words[0] == "onnxwright":
+        assert main(words[1:]) == 0, line
+    else:
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        subprocess.run(words, check=True, timeout=120, env=os.environ | {"PATH": path})
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(block.language not in NOT_CODE for block in blocks(page))],
+    ids=lambda page: page.name,
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    main(["--version"])  # Attaches the commands.
+    write_readers_files(page)
+    tokens = np.ones((1, 4), np.int64)
+    names = {"__name__": "reader", "numpy": np, "ids": tokens, "mask": tokens}
+    for block, file in blocks_with_files(page):
+        write_models()
+        place = f"{page.name}:{block.line}"
+        if file and file.startswith("_"):
+            source = (ROOT / "src" / "onnxwright" / file).read_text("utf-8")
+            assert block.text.partition("\n")[2] in source, place
+        elif file:
+            users = (each.text for each in blocks(page) if each.language == "sh")
+            assert any(file in commands for commands in users), place
+        elif block.language == "sh":
+            for line in filter(None, block.text.replace("\\\n", " ").splitlines()):
+                run_command(line)
+        elif block.language == "python":
+            exec(compile(block.text, place, "exec"), names)
+        elif block.language == "toml":
+            Path("mine.toml").write_text(block.text)
+            assert onnxwright.targets("mine.toml")[0].name == "mine"
+        else:
+            assert block.language in NOT_CODE, place
