@@ -28,6 +28,7 @@ def test_conversions_and_norms(tmp_path):
             "r = Relu(x); y = LpNormalization<axis=1>(r)",
             "LpNormalization<p=1>(x)",
             "GlobalLpPool<p=3>(x)",
+            "s = Slice(x, #[0], #[3], #[2]); y = Det(s)",
             "u = Unsqueeze(x, #[2]); y = LRN<size=3, alpha=0.5>(u)",
             "u = Unsqueeze(x, #[3]); y = LRN<size=5, alpha=2.0, beta=0.4, bias=2.0>(u)",
         ],

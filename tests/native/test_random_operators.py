@@ -4,9 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from packed_cases import Cases, packed, random_feeds
-
 from models import session
+from packed_cases import Cases, packed, random_feeds
 
 INPUTS = "float[N, 5] x, bool training"
 DRAWS = [

@@ -1,4 +1,4 @@
-"""Compiled Resize and Pad, against onnxruntime."""
+"""Compiled Resize, Pad and GridSample, against onnxruntime."""
 
 import numpy as np
 from packed_cases import Cases
@@ -25,6 +25,8 @@ def test_resize(tmp_path):
                 for rounding, given in zip(ROUNDINGS, ("scales", by_sizes) * 2)
             ),
             *(resize(mode, each) for each in COORDINATES for mode in ("linear", "cubic")),
+            resize("linear", "half_pixel", ", antialias=1"),
+            resize("cubic", "pytorch_half_pixel", ", antialias=1, exclude_outside=1", by_sizes),
             resize("cubic", "half_pixel", ", exclude_outside=1, cubic_coeff_a=-0.5", by_sizes),
             resize(
                 "linear",
@@ -64,3 +66,25 @@ def test_pad(tmp_path):
     cases.refuse("Pad", **good | {"pads": [0, 0, -6, 0, 0, 0, 0, 0]})
     cases.refuse("nothing to repeat", **good | {"pads": [0, 0, -5, 0, 0, 0, 2, 0]})
     cases.refuse("axis 3 twice", **good | {"axes": [3, -1]})
+
+
+def test_grid_sample(tmp_path):
+    ways = [
+        f'mode="{mode}", padding_mode="{padding}", align_corners={aligned}'
+        for mode in ("linear", "nearest")
+        for padding in ("zeros", "border", "reflection")
+        for aligned in (0, 1)
+    ]
+    cases = Cases(
+        tmp_path,
+        """float[2, 3, H, W] x, float[2, 9, 30, 2] grid, float[1, 2, 3, H, W] volume,
+        float[1, 4, 5, 6, 3] points""",
+        [
+            *(f"far = Mul(grid, #2.0); y = GridSample<{way}>(x, far)" for way in ways),
+            "GridSample(volume, points)",
+        ],
+    )
+    cases.agree(H=6, W=5)
+    cases.agree(H=2, W=1)
+    for number in (np.nan, np.inf, -1e30):
+        assert not cases.run(H=6, W=5, grid=np.full((2, 9, 30, 2), number))[0].any()

@@ -68,8 +68,8 @@ def test_quantized_layers(tmp_path):
         [
             "ms.DynamicQuantizeMatMul(x, matrix, scales, one, scales)",
             "ms.MatMulIntegerToFloat(q, matrix, #0.5, scales, one)",
-            "ms.MatMulNBits<K=40, N=3, bits=4, block_size=16>(x, nibbles, steps)",
-            'ms.MatMulNBits<K=40, N=3, bits=4, block_size=16>(x, nibbles, steps, zeros, "", scales)',
+            "ms.MatMulNBits<K=40, N=3, bits=4, block_size=16>(x, codes, steps)",
+            'ms.MatMulNBits<K=40, N=3, bits=4, block_size=16>(x, codes, steps, zeros, "", scales)',
             'ms.QGemm<alpha=0.5>(q, #0.5, one, matrix, #0.25, one, "", #4.0, one)',
             "ms.QLinearAdd(q, #0.37, one, q, #0.11, one, #0.07, one)",
             "ms.QLinearMul(q, #0.37, one, q, #0.11, one, #0.07, one)",
@@ -83,7 +83,7 @@ def test_quantized_layers(tmp_path):
         matrix=RANDOM.integers(0, 256, (40, 3), np.uint8),
         scales=floats(3) / 100,
         one=np.uint8(1),
-        nibbles=RANDOM.integers(0, 256, (3, 3, 8), np.uint8),
+        codes=RANDOM.integers(0, 256, (3, 3, 8), np.uint8),
         steps=floats(9),
         zeros=RANDOM.integers(0, 256, 6, np.uint8),
     )

@@ -93,7 +93,7 @@ def activate_separately(node: Node, op: Builder, goal: Goal) -> Patch:
     own = {name: get(name) for name in node.attributes if not name.startswith("activation")}
     y = op.make(node.op.removeprefix("Fused"), node.inputs[:3], own).output
     y, kind, given = _plus(op, y, node.input(3)), get("activation"), get("activation_params")
-    if kind == "Clip" and len(given or ()) == 2:
+    if kind == "Clip" and given and len(given) == 2:
         return op.Clip(y, *(op.constant(bound, y.dtype) for bound in given))
     if kind and kind not in _ACTIVATIONS:
         raise Unlowerable(f"Its activation {kind!r} is not known.")

@@ -15,14 +15,20 @@ from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.strides import estimate, times
 from onnxwright._native.codegen.views import View
 
-_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+_WIDTHS = {"nearest": 1, "linear": 2, "cubic": 4}
 
 _NEAREST = """
+const {element} *previous = 0;
 for (int64_t row = begin; row < end; row++) {{
     const {element} *source = x;
     int64_t rest = row;
     {outer_axes}
     {element} *to = y + row * count * inner;
+    if (source == previous && !finish.task) {{
+        __builtin_memcpy(to, to - count * inner, count * inner * sizeof *to);
+        continue;
+    }}
+    previous = source;
     for (int64_t i = 0; i < count; i++) {{
         const {element} *from = source + offsets[i];
         OW_INDEPENDENT for (int64_t j = 0; j < inner; j++) to[i * inner + j] = from[j];
@@ -41,9 +47,24 @@ for (int64_t item = begin; item < end;) {{
     const {element} *source = x + outer * size * inner;
     for (int64_t i = first; i < stop; i++) {{
         {element} *to = y + (outer * count + i) * inner;
-        {taps}
-        if (is_idle) for (int64_t j = 0; j < inner; j++) to[j] = source[i * inner + j];
-        else OW_INDEPENDENT for (int64_t j = 0; j < inner; j++) to[j] = {total};
+        const int64_t *at = offsets + i * taps;
+        const float *w = weights + i * taps;
+        if (is_idle) {{
+            for (int64_t j = 0; j < inner; j++) to[j] = source[i * inner + j];
+        }} else if (!is_smoothing) {{
+            const {element} {pixels};
+            OW_INDEPENDENT for (int64_t j = 0; j < inner; j++) to[j] = {total};
+        }} else if (inner == 1) {{
+            {element} total = 0;
+            for (int64_t t = 0; t < taps; t++) total += w[t] * source[at[t]];
+            *to = total;
+        }} else {{
+            for (int64_t j = 0; j < inner; j++) to[j] = 0;
+            for (int64_t t = 0; t < taps; t++) {{
+                const {element} *pixel = source + at[t], weight = w[t];
+                OW_INDEPENDENT for (int64_t j = 0; j < inner; j++) to[j] += weight * pixel[j];
+            }}
+        }}
     }}
     ow_finish_range(finish, item * inner, (item + stop - first) * inner);
     item += stop - first;
@@ -53,7 +74,7 @@ for (int64_t item = begin; item < end;) {{
 
 class _Axis(NamedTuple):
     size: Dim
-    count: Dim
+    new_size: Dim
     scale: str
     """A C expression."""
 
@@ -114,13 +135,13 @@ def _axes(node: Node, code: Emitter, x: View) -> list[_Axis]:
         raise Unsupported("Only the run decides whether it has scales or sizes.")
     axes = [_Axis(size, size, "1") for size in x.dims]
     for axis, each in zip(named, given):
-        inferred = node.output.shape[axis] if node.output.shape else each.count
+        inferred = node.output.shape[axis] if node.output.shape else each.new_size
         if code.sizes.knows(inferred):
-            code.require_same(each.count, inferred)
-            each = each._replace(count=code.resolve(inferred))
+            code.require_same(each.new_size, inferred)
+            each = each._replace(new_size=code.resolve(inferred))
         if each.scale != "1":
-            test = f"{code.c(each.size)} > 0 || {code.c(each.count)} == 0"
-            code.require(test, "an empty axis cannot grow to size {}.", each.count)
+            test = f"{code.c(each.size)} > 0 || {code.c(each.new_size)} == 0"
+            code.require(test, "an empty axis cannot grow to size {}.", each.new_size)
         axes[axis] = each
     return axes
 
@@ -128,26 +149,32 @@ def _axes(node: Node, code: Emitter, x: View) -> list[_Axis]:
 class _Resizer:
     def __init__(self, node: Node, code: Emitter, axes: list[_Axis]) -> None:
         self.node, self.code, self.axes = node, code, axes
-        self.taps = _TAPS[node.attributes.get("mode", "nearest")]
-        # onnxruntime copies its input if no size changes, whatever the scales.
-        self.is_copy = " && ".join(f"{code.c(a.size)} == {code.c(a.count)}" for a in axes)
+        self.width = _WIDTHS[node.attributes.get("mode", "nearest")]
+        self.is_smoothing = self.width > 1 and bool(node.attributes.get("antialias"))
+        # onnxruntime copies its input if no size changes, and smooths no axis that keeps its size.
+        self.is_copy = " && ".join(f"{code.c(a.size)} == {code.c(a.new_size)}" for a in axes)
 
     def table(self, axis: int, stride: Dim) -> dict[str, Argument]:
         code, attributes, each = self.code, self.node.attributes, self.axes[axis]
-        shape = (each.count, self.taps)
+        taps: Dim = self.width
+        if self.is_smoothing:
+            reach = f"ceilf({self.width // 2} / fminf({each.scale}, 1))"
+            taps = code.sizes.variable(f"{code.c(each.new_size)} ? 2 * (int64_t){reach} : 0")
+        shape = (each.new_size, taps)
         tables: dict[str, Argument] = {"offsets": code.allocate(dtypes.INT64, shape)}
-        if self.taps > 1:
+        if self.width > 1:
+            tables |= {"taps": taps, "is_smoothing": self.is_smoothing}
             tables["weights"] = code.allocate(dtypes.FLOAT, shape)
         coordinates = attributes.get("coordinate_transformation_mode", "half_pixel")
-        rounding = attributes.get("nearest_mode") if self.taps == 1 else None
+        rounding = attributes.get("nearest_mode") if self.width == 1 else None
         code.kernel(
             "resize",
             "resize_table",
             **tables,
             size=each.size,
-            count=each.count,
+            count=each.new_size,
             stride=stride,
-            taps=self.taps,
+            width=self.width,
             coordinates=Raw("int", f"OW_{coordinates.upper()}"),
             rounding=Raw("int", f"OW_{(rounding or 'round_prefer_floor').upper()}"),
             exclude_outside=attributes.get("exclude_outside", 0),
@@ -179,21 +206,19 @@ class _Resizer:
             task = code.task(body, x=x, y=y, **arguments)
             code.parallel(task, y.permuted(outer).size, y.size // 2)
 
-        return KernelResult(x.dtype, [each.count for each in self.axes], order, write)
+        return KernelResult(x.dtype, [each.new_size for each in self.axes], order, write)
 
     def weighted(self, x: View, axis: int, order: tuple[int, ...]) -> KernelResult:
         """Along one axis."""
         code, each, place = self.code, self.axes[axis], order.index(axis)
         x, element = code.dense(x, order), c_type(x.dtype)
         outer, inner = (x.permuted(part).size for part in (order[:place], order[place + 1 :]))
-        taps = "\n        ".join(
-            f"const {element} *p{t} = source + offsets[i * {self.taps} + {t}],"
-            f" w{t} = weights[i * {self.taps} + {t}];"
-            for t in range(self.taps)
-        )
-        total = " + ".join(f"w{t} * p{t}[j]" for t in range(self.taps))
-        body = _WEIGHTED.format(element=element, taps=taps, total=total)
-        whole = each.count if axis == order[-1] else 1
+        pixels = ", ".join(f"*p{t} = source + at[{t}], w{t} = w[{t}]" for t in range(self.width))
+        total = " + ".join(f"w{t} * p{t}[j]" for t in range(self.width))
+        body = _WEIGHTED.format(element=element, pixels=pixels, total=total)
+        is_same_size = f"{code.c(each.size)} == {code.c(each.new_size)}"
+        is_unscaled = "1" if self.is_smoothing else f"{each.scale} == 1 || ({self.is_copy})"
+        whole = each.new_size if axis == order[-1] else 1
 
         def write(y: View, finish: Task | None) -> None:
             task = code.task(
@@ -202,15 +227,15 @@ class _Resizer:
                 y=y,
                 **self.table(axis, inner),
                 size=each.size,
-                count=each.count,
+                count=each.new_size,
                 inner=inner,
                 whole=whole,
-                is_idle=Raw("int", f"{each.scale} == 1 || ({self.is_copy})"),
+                is_idle=Raw("int", f"{is_same_size} && ({is_unscaled})"),
                 finish=_hook(code, finish),
             )
-            code.parallel(task, times(outer, each.count), y.size, whole)
+            code.parallel(task, times(outer, each.new_size), y.size, whole)
 
-        dims = (*x.dims[:axis], each.count, *x.dims[axis + 1 :])
+        dims = (*x.dims[:axis], each.new_size, *x.dims[axis + 1 :])
         return KernelResult(x.dtype, dims, order, write)
 
 
@@ -225,12 +250,12 @@ def resize(node: Node, code: Emitter) -> Operand:
     changed = [axis for axis in x.order if axes[axis].scale != "1"]
     if not changed:
         return x
-    code.require_countable([each.count for each in axes])
+    code.require_countable([each.new_size for each in axes])
     resizer = _Resizer(node, code, axes)
-    if resizer.taps == 1:
+    if resizer.width == 1:
         return resizer.nearest(x, changed)
     # Passes over inner axes have short loops, so they come when the tensor is smallest.
-    shrinking = [a for a in changed if estimate(axes[a].count) < estimate(axes[a].size)]
+    shrinking = [a for a in changed if estimate(axes[a].new_size) < estimate(axes[a].size)]
     result: Operand = x
     for axis in (*shrinking, *(a for a in reversed(changed) if a not in shrinking)):
         result = resizer.weighted(stored(code, result), axis, x.order)

@@ -1,4 +1,4 @@
-/* A rounding error moves a whole pixel, so each step has the precision that onnxruntime gives it. */
+/* A rounding error moves a whole pixel, so each step has onnxruntime's precision. */
 #include "kernels/resize.h"
 
 #include <math.h>
@@ -39,31 +39,36 @@ static int64_t offset_of(const ow_resize_table_with *with, float pixel) {
     return (pixel >= (float)last ? last : pixel > 0 ? (int64_t)pixel : 0) * with->stride;
 }
 
-static void cubic_taps(const ow_resize_table_with *with, float place, int64_t *offsets,
-                       float *weights) {
-    float low = floorf(place), total = 0;
-    for (int tap = 0; tap < 4; tap++) {
-        float pixel = low + (float)(tap - 1), distance = fabsf(place - low - (float)(tap - 1));
+static void filter_taps(const ow_resize_table_with *with, float place, int64_t *offsets,
+                        float *weights) {
+    float low = floorf(place), total = 0, squeeze = with->is_smoothing ? fminf(with->scale, 1) : 1;
+    for (int64_t tap = 0; tap < with->taps; tap++) {
+        float step = (float)(tap + 1 - with->taps / 2), pixel = low + step;
+        float distance = fabsf(place - low - step) * squeeze;
         int is_left_out = with->exclude_outside && (pixel < 0 || pixel >= (float)with->size);
+        float weight = 1 - distance;
+        if (with->width == 4) weight = cubic_weight(distance, with->cubic_coefficient);
         offsets[tap] = offset_of(with, pixel);
-        total += weights[tap] = is_left_out ? 0 : cubic_weight(distance, with->cubic_coefficient);
+        total += weights[tap] = is_left_out || 2 * distance >= with->width ? 0 : weight;
     }
-    for (int tap = 0; tap < 4 && with->exclude_outside; tap++) weights[tap] /= total;
+    if (!with->exclude_outside && !with->is_smoothing) return;
+    for (int64_t tap = 0; tap < with->taps; tap++) weights[tap] /= total;
 }
 
 void ow_resize_table(ow_run *run, const ow_resize_table_with *with) {
     for (int64_t i = 0; i < with->count; i++) {
         float place = place_of(with, (float)i);
-        if (with->taps == 1) {
+        if (with->width == 1) {
             with->offsets[i] = offset_of(with, rounded(with->rounding, place));
-        } else if (with->taps == 2) {
+        } else if (with->width == 2 && !with->is_smoothing) {
             place = fmaxf(0, fminf(place, (float)(with->size - 1)));
             float low = floorf(place), part = low < (float)(with->size - 1) ? place - low : 0.5f;
             with->offsets[2 * i] = offset_of(with, low);
             with->offsets[2 * i + 1] = offset_of(with, low + 1);
             with->weights[2 * i] = 1 - part, with->weights[2 * i + 1] = part;
         } else {
-            cubic_taps(with, place, with->offsets + 4 * i, with->weights + 4 * i);
+            int64_t first = with->taps * i;
+            filter_taps(with, place, with->offsets + first, with->weights + first);
         }
     }
 }

@@ -18,8 +18,9 @@ typedef struct {
     int64_t *offsets; /* [count][taps]. Each is `stride` times an index below `size`. */
     float *weights;   /* [count][taps], unless there is only one tap. */
     int64_t size, count, stride;
-    int taps; /* 1 for the nearest pixel, 2 for linear and 4 for cubic weights. */
-    int coordinates, rounding, exclude_outside;
+    int64_t taps; /* `width`, or to smooth, twice `width / 2 / scale` rounded up. */
+    int width;    /* 1 for the nearest pixel, 2 for linear and 4 for cubic weights. */
+    int coordinates, rounding, exclude_outside, is_smoothing;
     int is_idle; /* Every pixel stays where it is. */
     float scale, cubic_coefficient;
 } ow_resize_table_with;
