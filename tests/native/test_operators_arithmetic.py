@@ -112,6 +112,9 @@ def test_vectorized_functions_are_accurate_everywhere(tmp_path):
 
     exact = {
         "Exp": np.exp,
+        "Log": np.log,
+        "Sin": np.sin,
+        "Cos": np.cos,
         "Tanh": np.tanh,
         "Erf": np.vectorize(math.erf),
         "Sigmoid": lambda x: np.exp(-softplus(-x)),
@@ -123,7 +126,7 @@ def test_vectorized_functions_are_accurate_everywhere(tmp_path):
     x = np.concatenate([sizes, -sizes])
     functions = Cases(tmp_path, "float[N] x", [f"{op}(x)" for op in exact])
     for (op, function), got in zip(exact.items(), functions.run(x=x)):
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             wanted = function(x.astype(np.float64)).astype(np.float32)
         np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=2e-36, err_msg=op)
 

@@ -13,17 +13,17 @@ from onnxwright._native.codegen.c_types import c_number, c_type
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.terms import Term
 
-_IN_LIBM = "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Floor Log Sin Sinh Sqrt Tan".split()
+_IN_LIBM = "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Floor Sinh Sqrt Tan".split()
+_VECTORIZED = "Cos Erf Exp Log Sigmoid Sin Softplus Tanh".split()
 _UNIT = "OW_CLAMP({}, (T)0, (T)1)"
 
 # `T` is the element type, `F(name)` a function of libm for it, and `V(name)` our vectorized one.
 _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     **{op: (f"F({op.lower()})(x)", {}) for op in _IN_LIBM},
+    **{op: (f"V({op.lower()})(x)", {}) for op in _VECTORIZED},
     "Affine": ("alpha * x + beta", {"alpha": 0, "beta": 0}),
     "Celu": ("x > 0 ? x : alpha * F(expm1)(x / alpha)", {"alpha": 1}),
     "Elu": ("x > 0 ? x : alpha * V(expm1_negative)(x)", {"alpha": 1}),
-    "Erf": ("V(erf)(x)", {}),
-    "Exp": ("V(exp)(x)", {}),
     "Gelu": ("(T)0.5 * x * (1 + V(erf)(x * (T)M_SQRT1_2))", {}),
     "HardSigmoid": (_UNIT.format("alpha * x + beta"), {"alpha": 0.2, "beta": 0.5}),
     "HardSwish": ("x * " + _UNIT.format("x * (T)(1.0 / 6) + (T)0.5"), {}),
@@ -37,10 +37,7 @@ _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
         "gamma * (x > 0 ? x : alpha * V(expm1_negative)(x))",
         {"alpha": 1.67326319217681884765625, "gamma": 1.05070102214813232421875},
     ),
-    "Sigmoid": ("V(sigmoid)(x)", {}),
-    "Softplus": ("V(softplus)(x)", {}),
     "Softsign": ("x / (1 + F(fabs)(x))", {}),
-    "Tanh": ("V(tanh)(x)", {}),
     "ThresholdedRelu": ("x > alpha ? x : 0", {"alpha": 1}),
 }
 _TANH_GELU = "x * V(sigmoid)(x * ((T)1.5957691216057308 + (T)0.07135481627260025 * x * x))"
