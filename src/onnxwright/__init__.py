@@ -16,6 +16,7 @@ from onnxwright._results import (
     Finding,
     Float16Conversion,
     ModelInfo,
+    MultiplyAdds,
     OptimizeResult,
     RepairResult,
     ShapesResult,
@@ -23,10 +24,9 @@ from onnxwright._results import (
     SignatureEntry,
     TargetCondition,
     TargetSummary,
+    ValueDistance,
     Verification,
 )
-from onnxwright._results.descriptions import MultiplyAdds
-from onnxwright._results.verification import ValueDistance
 from onnxwright._version import __version__
 
 if TYPE_CHECKING:

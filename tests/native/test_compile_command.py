@@ -133,7 +133,7 @@ def test_without_a_compiler_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    with pytest.raises(UsageError, match=r"onnxwright\[ziglang\]"):
+    with pytest.raises(UsageError, match="pip install ziglang"):
         onnxwright.compile(shifting(), tmp_path / "m.so")
 
 

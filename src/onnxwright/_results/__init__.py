@@ -9,6 +9,7 @@ from onnxwright._results.conversions import (
 from onnxwright._results.descriptions import (
     ExtractResult,
     ModelInfo,
+    MultiplyAdds,
     ShapesResult,
     Signature,
     SignatureEntry,
@@ -16,7 +17,7 @@ from onnxwright._results.descriptions import (
     TargetSummary,
 )
 from onnxwright._results.findings import CheckResult, Finding, RepairResult
-from onnxwright._results.verification import Divergence, Verification
+from onnxwright._results.verification import Divergence, ValueDistance, Verification
 
 __all__ = [
     "CheckResult",
@@ -27,6 +28,7 @@ __all__ = [
     "Finding",
     "Float16Conversion",
     "ModelInfo",
+    "MultiplyAdds",
     "OptimizeResult",
     "RepairResult",
     "ShapesResult",
@@ -34,5 +36,6 @@ __all__ = [
     "SignatureEntry",
     "TargetCondition",
     "TargetSummary",
+    "ValueDistance",
     "Verification",
 ]
