@@ -40,6 +40,9 @@ def test_fused_layers(tmp_path):
             "ids = Cast<to=6>(tokens); y, y2 = " + embed.format('""', '""', ""),
             "ms.FusedMatMul<alpha=0.5, transB=1, transBatchA=1, transBatchB=1>(x, z)",
             'f = Flatten<axis=2>(x); y = ms.FusedGemm<activation="Relu">(f, qkv, bias)',
+            'ms.FusedConv<activation="LeakyRelu", activation_params=[0.3]>(extra, filter)',
+            """ms.FusedConv<activation="Clip", activation_params=[-0.1, 0.2]>
+            (extra, filter, "", extra)""",
             "ms.Attention<num_heads=2, unidirectional=1>(x, qkv, bias, mask)",
             'ms.Attention<num_heads=2, scale=0.3>(x, qkv, bias, bounds, "", extra)',
             "e = Slice(bounds, #[0], #[2]); y = ms.Attention<num_heads=1>(x, qkv, bias, e)",
@@ -57,6 +60,7 @@ def test_fused_layers(tmp_path):
         qkv=floats(8, 24),
         bias=floats(24),
         table=floats(9, 2),
+        filter=floats(2, 2, 1, 1),
     )
     cases.agree(L=5, P=3, mask=[[1, 1, 1, 0, 0], [1, 0, 1, 1, 1]], bounds=[5, 3, 2, 0])
 

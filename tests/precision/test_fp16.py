@@ -198,8 +198,9 @@ def test_a_wrong_conversion_fails(monkeypatch, tmp_path):
     monkeypatch.setattr(
         precision_operators, "halved_tensor", lambda t: right(Tensor.of(t.array() * 1.1))
     )
-    with pytest.raises(onnxwright.VerificationError):
+    with pytest.raises(onnxwright.VerificationError) as failure:
         onnxwright.optimize(layers("y = MatMul(x, w)"), tmp_path / "out.onnx", fp16=True)
+    assert failure.value.result.verification.first_divergence.operator == "MatMul"
     assert list(tmp_path.iterdir()) == []
 
 

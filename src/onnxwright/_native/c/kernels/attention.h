@@ -1,4 +1,4 @@
-/* y = softmax(q k) v for each index of `batch`. The scores exist for one block of rows at a time. */
+/* y = softmax(q k) v for each index of `batch`. The scores exist for a block of rows at a time. */
 #ifndef OW_ATTENTION_H
 #define OW_ATTENTION_H
 

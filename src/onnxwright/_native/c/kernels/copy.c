@@ -18,16 +18,17 @@ typedef struct {
     int64_t piece_rows, piece_columns;
 } plan;
 
-#define COPY_ELEMENTS(type)                                                                    \
-    for (int64_t r = 0; r < rows.size; r++) {                                                  \
-        type *to = (type *)target + r * rows.to;                                               \
-        const type *from = (const type *)source + r * rows.from;                               \
-        if (columns.to == 1 && columns.from == 0) {                                            \
-            const type same = *from;                                                           \
-            for (int64_t c = 0; c < columns.size; c++) to[c] = same;                           \
-        } else {                                                                               \
-            for (int64_t c = 0; c < columns.size; c++) to[c * columns.to] = from[c * columns.from]; \
-        }                                                                                      \
+#define COPY_ELEMENTS(type)                                          \
+    for (int64_t r = 0; r < rows.size; r++) {                        \
+        type *to = (type *)target + r * rows.to;                     \
+        const type *from = (const type *)source + r * rows.from;     \
+        if (columns.to == 1 && columns.from == 0) {                  \
+            const type same = *from;                                 \
+            for (int64_t c = 0; c < columns.size; c++) to[c] = same; \
+        } else {                                                     \
+            for (int64_t c = 0; c < columns.size; c++)               \
+                to[c * columns.to] = from[c * columns.from];         \
+        }                                                            \
     }
 
 static void transpose(float *target, const float *source, axis rows, axis columns) {
@@ -60,7 +61,8 @@ static void copy_plane(int64_t bytes, char *target, const char *source, axis row
             return copy_short_rows((float *)target, (const float *)source, rows, columns.size);
         }
         for (int64_t r = 0; r < rows.size; r++) {
-            memcpy(target + r * rows.to * bytes, source + r * rows.from * bytes, columns.size * bytes);
+            memcpy(target + r * rows.to * bytes, source + r * rows.from * bytes,
+                   columns.size * bytes);
         }
         return;
     }
@@ -102,7 +104,8 @@ void ow_copy(ow_run *run, int64_t element_bytes, int rank, const int64_t *shape,
         axis next = {shape[i], target_strides[i], source_strides[i]}, last = axes[count - 1];
         if (next.size == 0) return;
         if (next.size == 1) continue;
-        if (last.size == 1 || (last.to == next.to * next.size && last.from == next.from * next.size)) {
+        if (last.size == 1 ||
+            (last.to == next.to * next.size && last.from == next.from * next.size)) {
             next.size *= last.size, count--;
         }
         axes[count++] = next;

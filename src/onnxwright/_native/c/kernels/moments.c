@@ -1,5 +1,5 @@
 /* Each block is read twice while it is cached: for its mean, and for the squares around that.
- * Blocks are merged in double precision, so neither a large mean nor a great length costs digits. */
+ * Blocks are merged in double precision, so that a large mean or length costs no digits. */
 #include "kernels/moments.h"
 
 #include "kernels/vector.h"
@@ -14,7 +14,8 @@ static inline void merge(summary *into, summary more) {
     double count = into->count + more.count, gap = more.mean - into->mean;
     double share = into->count ? more.count / count : 1;
     *into = (summary){count, into->mean + gap * share,
-                      into->squares + more.squares + (into->count ? gap * gap * into->count * share : 0)};
+                      into->squares + more.squares +
+                          (into->count ? gap * gap * into->count * share : 0)};
 }
 
 static inline void conclude(const ow_moments_with *w, summary s, int64_t first, int64_t count) {
@@ -25,7 +26,7 @@ static inline void conclude(const ow_moments_with *w, summary s, int64_t first, 
     }
 }
 
-/* Of `count` vectors that lie `step` apart: the sum of their distances from `center`, or squares. */
+/* Of `count` vectors that lie `step` apart: the sum of their gaps to `center`, or of squares. */
 OW_INLINE ow_vector sum_around(const int SQUARED, const float *x, int64_t count, int64_t step,
                                int lanes, ow_vector center) {
     ow_vector sums[4] = {{0}};
@@ -82,7 +83,8 @@ static void summarize_parts(const void *context, int64_t begin, int64_t end, int
     for (int64_t item = begin; item < end; item++) {
         summary *found = p->found + item * channels;
         memset(found, 0, channels * sizeof *found);
-        int64_t first = item % p->parts * p->part_length, stop = ow_min(length, first + p->part_length);
+        int64_t first = item % p->parts * p->part_length;
+        int64_t stop = ow_min(length, first + p->part_length);
         for (int64_t at = first; at < stop; at += block) {
             int64_t count = ow_min(block, stop - at);
             const double before = (double)(at - first), share = count / (before + count);
@@ -112,7 +114,8 @@ void ow_moments(ow_run *run, const ow_moments_with *w) {
     if (w->groups == 1) return ow_parallel(run, summarize_rows, w, w->batch, 1, cost);
     plan p = {.with = w, .parts = ow_min(16, ow_ceil_divide(w->length, 1024))};
     p.part_length = ow_ceil_divide(w->length, p.parts);
-    p.found = ow_take(run, 0, sizeof(summary), 3, (const int64_t[]){w->batch, p.parts, w->channels});
+    const int64_t shape[] = {w->batch, p.parts, w->channels};
+    p.found = ow_take(run, 0, sizeof(summary), 3, shape);
     ow_parallel(run, summarize_parts, &p, w->batch * p.parts, 1, cost);
     const int64_t members = w->channels / w->groups;
     for (int64_t image = 0; image < w->batch; image++) {

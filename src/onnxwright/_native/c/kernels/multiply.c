@@ -163,7 +163,8 @@ static int64_t even_part(int64_t whole, int64_t most) {
 void ow_multiply(const ow_block *block) {
     if (block->all_columns <= OW_NARROW) return multiply_narrow(block);
     int64_t run_part = even_part(block->run, MOST_DEPTH);
-    int64_t tap_part = run_part < block->run ? 1 : even_part(block->tap_count, MOST_DEPTH / run_part);
+    int64_t tap_part = 1;
+    if (run_part == block->run) tap_part = even_part(block->tap_count, MOST_DEPTH / run_part);
     strip s = {.block = block, .weights = block->weights};
     for (int64_t column = 0; column < block->columns; column += OW_PANEL) {
         int width = (int)ow_min(OW_PANEL, block->columns - column);
@@ -206,7 +207,9 @@ void ow_pack_panels(float *packed, const float *matrix, int64_t depth, int64_t c
                     int64_t row_stride, int64_t column_stride) {
     if (columns <= OW_NARROW) {
         for (int64_t c = 0; c < columns; c++) {
-            for (int64_t k = 0; k < depth; k++) *packed++ = matrix[k * row_stride + c * column_stride];
+            for (int64_t k = 0; k < depth; k++) {
+                *packed++ = matrix[k * row_stride + c * column_stride];
+            }
         }
         return;
     }
@@ -223,7 +226,8 @@ void ow_pack_panels(float *packed, const float *matrix, int64_t depth, int64_t c
         } else if (row_stride == 1) {
             for (int64_t k = 0; k < depth; k += OW_LANES) {
                 int deep = (int)ow_min(OW_LANES, depth - k);
-                ow_transpose_tile(to + k * width, width, OW_LANES, from + k, column_stride, lanes, deep);
+                ow_transpose_tile(to + k * width, width, OW_LANES, from + k, column_stride, lanes,
+                                  deep);
             }
         } else {
             for (int64_t k = 0; k < depth; k++) {

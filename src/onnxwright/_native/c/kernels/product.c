@@ -7,7 +7,8 @@
 static int64_t block_rows(int64_t rows, int64_t row_floats, int64_t weights, int64_t least_blocks) {
     int64_t floats = ow_min(OW_CACHED_FLOATS, 4096 + 2 * weights);
     int64_t least = weights > OW_CACHED_FLOATS ? 132 : 48;
-    int64_t most = ow_min(OW_MOST_BLOCK_ROWS, ow_max(least, floats / ow_max(row_floats, 1) / 24 * 24));
+    int64_t most =
+        ow_min(OW_MOST_BLOCK_ROWS, ow_max(least, floats / ow_max(row_floats, 1) / 24 * 24));
     int64_t blocks = ow_ceil_divide(ow_ceil_divide(rows, most), least_blocks) * least_blocks;
     int64_t unit = most < 132 || most == OW_MOST_BLOCK_ROWS ? 24 : 6;
     return ow_ceil_divide(ow_ceil_divide(rows, blocks), unit) * unit;
@@ -25,7 +26,8 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end, int
     int64_t a_rows[OW_MOST_BLOCK_ROWS], c_rows[OW_MOST_BLOCK_ROWS];
     int64_t depth = p->tap_count * w->run, width = w->groups * w->columns;
     for (int64_t item = begin; item < end; item++) {
-        int64_t first = item % p->blocks * p->block_rows, column = item / p->blocks * p->part_columns;
+        int64_t first = item % p->blocks * p->block_rows,
+                column = item / p->blocks * p->part_columns;
         int64_t rows = ow_min(p->block_rows, p->rows - first);
         ow_offsets(a_rows, w->rank, w->rows, w->a_strides, first, rows);
         ow_offsets(c_rows, w->rank, w->rows, w->c_strides, first, rows);
@@ -85,7 +87,8 @@ static void multiply_matrices(const void *context, int64_t begin, int64_t end, i
     const batched_plan *p = context;
     const ow_batched_product_with *w = p->with;
     const int64_t rank = w->rank, a_step = w->a_strides[rank], c_step = w->c_strides[rank];
-    ow_packing b = {p->packed + worker * p->packed_floats, w->depth, w->columns, w->b_strides + rank};
+    ow_packing b = {p->packed + worker * p->packed_floats, w->depth, w->columns,
+                    w->b_strides + rank};
     for (int64_t item = begin; item < end; item++) {
         int64_t index = item / p->blocks, first = item % p->blocks * p->block_rows;
         int64_t rows = ow_min(p->block_rows, w->rows - first);
@@ -104,7 +107,8 @@ void ow_batched_product(ow_run *run, const ow_batched_product_with *w) {
     batched_plan p = {.with = w, .packed_floats = w->depth * width};
     p.packed = ow_take(run, 0, sizeof(float), 3, (const int64_t[]){run->threads, w->depth, width});
     int are_few = matrices < 2 * run->threads;
-    p.block_rows = block_rows(w->rows, w->depth + width, p.packed_floats, are_few ? run->threads : 1);
+    p.block_rows =
+        block_rows(w->rows, w->depth + width, p.packed_floats, are_few ? run->threads : 1);
     p.blocks = ow_ceil_divide(w->rows, p.block_rows);
     int64_t cost = matrices * (w->rows + 8) * p.packed_floats / (2 * OW_LANES);
     ow_parallel(run, multiply_matrices, &p, matrices * p.blocks, are_few ? 1 : p.blocks, cost);

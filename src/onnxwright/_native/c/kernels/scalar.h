@@ -97,7 +97,9 @@ OW_INLINE float ow_log1p_unit(float e) {
     return s * ow_fma(z, ow_fma(z, ow_fma(z, p, 2.0f / 5), 2.0f / 3), 2.0f);
 }
 
-OW_INLINE float ow_softplus(float x) { return (x < 0 ? 0 : x) + ow_log1p_unit(ow_decay(-fabsf(x))); }
+OW_INLINE float ow_softplus(float x) {
+    return (x < 0 ? 0 : x) + ow_log1p_unit(ow_decay(-fabsf(x)));
+}
 
 OW_INLINE float ow_expm1_negative(float x) {
     float p = ow_fma(x, ow_fma(x, ow_fma(x, 1.0f / 720, 1.0f / 120), 1.0f / 24), 1.0f / 6);

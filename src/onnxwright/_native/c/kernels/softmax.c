@@ -23,7 +23,8 @@ void ow_softmax_rows(const void *context, int64_t begin, int64_t end, int worker
         }
         if (w.logarithmic) {
             const float shift = logf(ow_lane_sum(sums));
-            for (int64_t i = 0; i < whole; i += OW_LANES) ow_store(y + i, ow_load(x + i) - peak - shift);
+            for (int64_t i = 0; i < whole; i += OW_LANES)
+                ow_store(y + i, ow_load(x + i) - peak - shift);
             ow_store_first(y + whole, last - peak - shift, lanes);
         } else {
             const float share = 1.0f / ow_lane_sum(sums);

@@ -125,7 +125,8 @@ OW_INLINE ow_vector ow_vdecay(ow_vector x) {
 /* target[j][i] = source[i][j] for up to OW_LANES `rows` i and `columns` j. Each row of the target
  * gets `width` floats, of which those beyond `rows` are 0. */
 OW_INLINE void ow_transpose_tile(float *target, int64_t target_stride, int width,
-                                 const float *source, int64_t source_stride, int rows, int columns) {
+                                 const float *source, int64_t source_stride, int rows,
+                                 int columns) {
     ow_vector v[OW_LANES], zipped[OW_LANES];
     OW_UNROLLED for (int i = 0; i < OW_LANES; i++) {
         v[i] = i < rows ? ow_load_first(source + i * source_stride, columns) : ow_splat(0);

@@ -37,7 +37,9 @@ OW_INLINE void reduce(const int KIND, const int PIXELS, const ow_window_with *w,
             int64_t tap = ((i * w->kernel[1] + j) * w->kernel[2] + spans[2].first) * channels;
             for (int64_t k = spans[2].first; k < spans[2].stop; k++, at += gap, tap += channels) {
                 ow_vector weight = initial;
-                if (KIND == OW_WEIGHTED_SUM) weight = ow_load_first(w->weights + tap + channel, lanes);
+                if (KIND == OW_WEIGHTED_SUM) {
+                    weight = ow_load_first(w->weights + tap + channel, lanes);
+                }
                 OW_UNROLLED for (int p = 0; p < PIXELS; p++) {
                     ow_vector v = ow_load_first(at + p * next, lanes);
                     sums[p] = KIND == OW_WEIGHTED_SUM ? ow_vfma(v, weight, sums[p])
@@ -49,7 +51,8 @@ OW_INLINE void reduce(const int KIND, const int PIXELS, const ow_window_with *w,
     }
     float count = (float)ow_max(spans[0].counted * spans[1].counted * spans[2].counted, 1);
     OW_UNROLLED for (int p = 0; p < PIXELS; p++) {
-        ow_store_first(y + p * channels + channel, KIND == OW_MEAN ? sums[p] / count : sums[p], lanes);
+        ow_vector result = KIND == OW_MEAN ? sums[p] / count : sums[p];
+        ow_store_first(y + p * channels + channel, result, lanes);
     }
 }
 
@@ -173,5 +176,6 @@ void ow_window(ow_run *run, const ow_window_with *w) {
     if (!lines || !w->counts[2] || !w->channels) return;
     int64_t taps = w->kernel[0] * w->kernel[1] * w->kernel[2];
     int64_t cost = lines * w->counts[2] * ow_ceil_divide(w->channels, OW_LANES) * (taps + 4);
-    ow_parallel(run, slide_segments, w, lines * ow_ceil_divide(w->counts[2], segment_pixels(w)), 1, cost);
+    int64_t segments = lines * ow_ceil_divide(w->counts[2], segment_pixels(w));
+    ow_parallel(run, slide_segments, w, segments, 1, cost);
 }

@@ -76,7 +76,8 @@ OW_INLINE void read_plane(const int TILE, const int IS_INSIDE, const plan *p, fl
         OW_UNROLLED for (int i = 0; i < TILE + 2; i++) {
             OW_UNROLLED for (int j = 0; j < TILE + 2; j++) {
                 int is_there = IS_INSIDE || (rows >> i & columns >> j & 1);
-                line[j] = is_there ? ow_load_first(corner + i * down + j * across + c, lanes) : ow_splat(0);
+                const float *at = corner + i * down + j * across + c;
+                line[j] = is_there ? ow_load_first(at, lanes) : ow_splat(0);
             }
             to_points(TILE, half[i], line);
         }
@@ -92,13 +93,14 @@ OW_INLINE void read_plane(const int TILE, const int IS_INSIDE, const plan *p, fl
 
 OW_INLINE void read_tile(const int TILE, const plan *p, float *points, place at) {
     const ow_winograd_with *w = p->with;
-    const int64_t top = at.top - w->before[1], left = at.left - w->before[2], *strides = w->x_strides;
+    const int64_t top = at.top - w->before[1], left = at.left - w->before[2];
+    const int64_t *strides = w->x_strides;
     const unsigned all = (1u << (TILE + 2)) - 1, columns = inside(left, w->sizes[2]) & all;
     for (int64_t tap = 0; tap < w->depth_taps; tap++, points += w->channels) {
         int64_t depth = at.depth + tap - w->before[0];
         unsigned rows = depth >= 0 && depth < w->sizes[0] ? inside(top, w->sizes[1]) & all : 0;
-        const float *corner =
-            w->x + at.image * strides[0] + depth * strides[1] + top * strides[2] + left * strides[3];
+        const float *corner = w->x + at.image * strides[0] + depth * strides[1];
+        corner += top * strides[2] + left * strides[3];
         if ((rows & columns) == all) read_plane(TILE, 1, p, points, corner, all, all);
         else read_plane(TILE, 0, p, points, corner, rows, columns);
     }
@@ -128,7 +130,8 @@ OW_INLINE void write_tile(const int TILE, const plan *p, const float *points, pl
             OW_UNROLLED for (int j = 0; j < TILE + 2; j++) line[j] = half[j][i];
             from_points(TILE, done, line);
             OW_UNROLLED for (int j = 0; j < TILE; j++) {
-                if (j < columns) ow_store_first(corner + i * down + j * filters + c, done[j] + bias, lanes);
+                float *pixel = corner + i * down + j * filters + c;
+                if (j < columns) ow_store_first(pixel, done[j] + bias, lanes);
             }
         }
     }
@@ -146,8 +149,8 @@ static void finish_tiles(const ow_winograd_with *w, place first, place last) {
 OW_INLINE void convolve(const int TILE, const plan *p, int64_t first, int64_t count, float *in) {
     const ow_winograd_with *w = p->with;
     const int64_t depth = w->depth_taps * w->channels, plane = first / p->wide / p->high;
-    const place start = {plane / w->counts[0], plane % w->counts[0], first / p->wide % p->high * TILE,
-                         first % p->wide * TILE};
+    const place start = {plane / w->counts[0], plane % w->counts[0],
+                         first / p->wide % p->high * TILE, first % p->wide * TILE};
     float *out = in + p->block * p->in_tile;
     place at = start, stretch = start;
     for (int64_t t = 0; t < count; t++, at = advanced(w, at)) {
@@ -170,15 +173,16 @@ OW_INLINE void convolve(const int TILE, const plan *p, int64_t first, int64_t co
 static void convolve_blocks(const void *context, int64_t begin, int64_t end, int worker) {
     const plan *p = context;
     float *scratch = p->scratch + worker * p->block * (p->in_tile + p->out_tile);
-    for (int64_t first = begin * p->block; first < ow_min(end * p->block, p->tiles); first += p->block) {
-        int64_t count = ow_min(p->block, p->tiles - first);
+    for (int64_t block = begin; block < end; block++) {
+        int64_t first = block * p->block, count = ow_min(p->block, p->tiles - first);
         if (p->with->tile == 2) convolve(2, p, first, count, scratch);
         else convolve(4, p, first, count, scratch);
     }
 }
 
 void ow_winograd(ow_run *run, const ow_winograd_with *w) {
-    plan p = {w, .high = ow_ceil_divide(w->counts[1], w->tile), .wide = ow_ceil_divide(w->counts[2], w->tile)};
+    plan p = {.with = w};
+    p.high = ow_ceil_divide(w->counts[1], w->tile), p.wide = ow_ceil_divide(w->counts[2], w->tile);
     p.tiles = w->batch * w->counts[0] * p.high * p.wide;
     if (!p.tiles) return;
     const int64_t points = (w->tile + 2) * (w->tile + 2), depth = w->depth_taps * w->channels;
