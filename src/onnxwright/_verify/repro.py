@@ -100,7 +100,7 @@ def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _shows(folder: Path) -> bool:
     """A crash or a hang of the second side shows it too."""
-    command = [sys.executable, "-B", folder.absolute() / "repro.py"]
+    command = [sys.executable, "-B", str(folder.absolute() / "repro.py")]
     try:
         done = subprocess.run(
             command,
