@@ -70,3 +70,17 @@ def test_sizes_that_the_library_has_fixed(tmp_path):
     onnxwright.compile(first, tmp_path / "model.so", dims={"N": 5}, verify=False)
     verification = onnxwright.verify(first, runtime=tmp_path / "model.so")
     assert verification.status == "passed" and {run["x"][0] for run in verification.runs} == {5}
+
+
+def test_ties_in_quantized_layers_may_fall_either_way(tmp_path):
+    """Sums of such small steps often lie just halfway, where their order decides."""
+    weights = np.random.default_rng(0).integers(-3, 4, (600, 64)).astype(np.int8)
+    text = """(float[N, 600] x) => (float[N, 64] y) {
+        q = QuantizeLinear (x, step, zero) d = DequantizeLinear (q, step, zero)
+        w = DequantizeLinear (weights, tenth) h = MatMul (d, w)
+        r = QuantizeLinear (h, coarse, zero) y = DequantizeLinear (r, coarse, zero)
+    }"""
+    quantized = graph(text, weights=weights, step=0.3, tenth=0.1, coarse=0.18, zero=np.int8(0))
+    verification = onnxwright.compile(quantized, tmp_path / "model.so").verification
+    assert verification.status == "passed"
+    assert "magnifies rounding" in verification.notes[-1]

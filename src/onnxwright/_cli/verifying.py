@@ -21,16 +21,10 @@ from onnxwright._cli.options import (
 )
 from onnxwright._cli.recording import recorded
 from onnxwright._cli.terminal import say, say_json, say_table
-from onnxwright._report.text import run_text
+from onnxwright._report.text import KINDS_OF_DIVERGENCE, run_text
 from onnxwright._results import Divergence, Verification
 
 _MOST_LISTED = 6
-_VERDICTS = {
-    "fault": "It computes something else from the same inputs.",
-    "rounding": "No node computes anything else. Rounding errors have grown large by this one.",
-    "failure": "The other side does not get past it.",
-    "unknown": "The nodes before it could not all be tried, so the cause may lie there.",
-}
 
 
 @app.command(
@@ -61,9 +55,10 @@ def verify(
     report: Report = None,
     json: Json = False,
 ) -> None:
-    """Compare two models, or one on two runtimes, and name the node where they part."""
+    """Compare two models or runtimes, and say where they part."""
+    command = f"verify --runtime {runtime}" if runtime else "verify"
     given = {"inputs": inputs or None, **resizing(input_shape, dim)}
-    with recorded(report, "verify", first, second, **given) as run:
+    with recorded(report, command, first, second, **given) as run:
         run.result = result = onnxwright.verify(
             first,
             second,
@@ -98,7 +93,8 @@ def _show(result: Verification, runtime: str | None) -> None:
 
 
 def _show_divergence(found: Divergence) -> None:
-    say(f"\nThe first difference is at {found.operator} '{found.node}'. {_VERDICTS[found.kind]}")
+    verdict = KINDS_OF_DIVERGENCE[found.kind]
+    say(f"\nThe first difference is at {found.operator} '{found.node}'. {verdict}")
     error = "" if found.error is None else f"{found.error:.1e}"
     if error and found.input_error is not None:
         error += f", and {found.input_error:.1e} before it"

@@ -21,11 +21,18 @@ def innermost_line(trace: str) -> tuple[str, str] | None:
     return own[0] if own else None
 
 
+def module_of(node: NodeProto) -> str | None:
+    """As the newer exporter records it: the last scope but the operator's own."""
+    listed = (e.value for e in node.metadata_props if e.key == "pkg.torch.onnx.name_scopes")
+    scopes: list[str] = re.findall(r"'([^']*)'", prose(next(listed, "")))
+    return scopes[-2] if len(scopes) > 1 else None
+
+
 def source_of(node: NodeProto) -> str | None:
     """The module and the line."""
     notes = {entry.key: prose(entry.value) for entry in node.metadata_props}
     line = innermost_line(notes.get("pkg.torch.onnx.stack_trace") or prose(node.doc_string))
-    scopes = re.findall(r"'([^']*)'", notes.get("pkg.torch.onnx.name_scopes", ""))
-    module = scopes[-2] if len(scopes) > 1 else notes.get("namespace")
+    scope = module_of(node)
+    module = notes.get("namespace") if scope is None else scope
     parts = module and f"module {module}", ":".join(line or ()), notes.get("source")
     return ", ".join(filter(None, parts)) or None

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from onnxwright._errors import ModelError, VerificationError
 from onnxwright._report.neighbourhood import Atlas, Neighbourhood
 from onnxwright._report.plot import Plot
-from onnxwright._report.text import byte_count, error_text, shortened
+from onnxwright._report.text import KINDS_OF_DIVERGENCE, byte_count, error_text, shortened
 from onnxwright._report.verdict import Outcome, Verdict, verdict_on
 from onnxwright._results import (
     CheckResult,
@@ -26,12 +26,6 @@ from onnxwright._results import (
 )
 
 _Shown = TypeVar("_Shown")
-
-_KINDS_OF_DIVERGENCE = {
-    "fault": "The node computes something else.",
-    "rounding": "The node magnifies a difference as small as rounding.",
-    "failure": "The other side refuses the node, crashes or hangs.",
-}
 
 
 class Side(NamedTuple):
@@ -212,7 +206,7 @@ class Page:
         found = self.divergence
         assert found is not None
         facts = {
-            "Kind": _KINDS_OF_DIVERGENCE.get(found.kind),
+            "Kind": KINDS_OF_DIVERGENCE[found.kind],
             "Module": found.module,
             "Value": found.value,
             "Its error": None if found.error is None else f"{found.error:.1e}",

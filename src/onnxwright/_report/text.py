@@ -9,6 +9,13 @@ from onnxwright._results import SignatureEntry
 
 Tone: TypeAlias = Literal["good", "doubtful", "bad"]
 
+KINDS_OF_DIVERGENCE = {
+    "fault": "It computes something else from the same inputs.",
+    "rounding": "No node computes anything else. Rounding errors have grown large by this one.",
+    "failure": "The other side does not get past it.",
+    "unknown": "The nodes before it could not all be tried, so the cause may lie there.",
+}
+
 
 def printable(text: str) -> str:
     """`text` with control characters, which could steer a terminal or reorder a line, spelled."""

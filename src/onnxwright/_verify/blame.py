@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnxwright._ir import Array, Graph, Node, Tensor, Value, dtypes
+from onnxwright._ir.provenance import module_of
 from onnxwright._results import Divergence
 from onnxwright._verify.comparison import Distance
 from onnxwright._verify.intermediates import region
@@ -113,10 +112,8 @@ def divergence_at(
 
 def _module(node: Node) -> str | None:
     """PyTorch's newer exporter records it, and the older one spells it in the node's name."""
-    for entry in node.proto.metadata_props if node.proto else ():
-        if entry.key == "pkg.torch.onnx.name_scopes" and len(entry.value) < 10_000:
-            with suppress(ValueError, SyntaxError, LookupError, TypeError, RecursionError):
-                return str(ast.literal_eval(entry.value)[-2]) or None
+    if node.proto and (recorded := module_of(node.proto)) is not None:
+        return recorded or None
     if not node.name.startswith("/"):
         return None
     scopes = node.name.split("/")[1:-1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from onnxwright._verify.reference import Reference, Trial, infer_in_order
 from onnxwright._verify.runtime_process import LIBRARY, OPTIMIZING, RuntimeProcess, RuntimeRefusal
 
 Build: TypeAlias = Callable[[Document, Path], None]
+
+_MOST_SECONDS_BUILDING = 60
 
 
 class CandidateFailure(RunFailure):
@@ -102,6 +105,7 @@ class InChild:
     ready: Path | None = None
     foreign: bool = False
     own_seeds: Collection[str] = ()
+    seconds_building: float = 0.0
     least_tolerance = FOREIGN_TOLERANCE
 
     @property
@@ -144,6 +148,8 @@ class InChild:
 
     def results(self, trials: Sequence[Trial], watch: Sequence[str]) -> Iterator[dict[str, Any]]:
         trial, outputs = None, [output.name for output in self.source.proto.graph.output]
+        if watch and self.seconds_building > _MOST_SECONDS_BUILDING:
+            raise CandidateFailure("Building it again for each look inside takes too long.", None)
         with ExitStack() as stack:
             try:
                 path = self.ready
@@ -151,7 +157,9 @@ class InChild:
                     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxwright-"))
                     path, shown = Path(folder, self.file_name), self._showing(watch)
                     outputs = [output.name for output in shown.proto.graph.output]
+                    start = time.monotonic()
                     self.build(shown, path)
+                    self.seconds_building += time.monotonic() - start
                 self.process.load(path.absolute(), outputs)
                 for trial in trials:
                     yield {

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import re
 import tempfile
-import threading
 import zlib
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -78,16 +78,17 @@ class Session:
         self._used = True
         options = onnxruntime().RunOptions()
         options.log_severity_level = 4
-        # A Loop may never end on inputs that were made up.
-        watchdog = threading.Timer(_MOST_SECONDS, setattr, (options, "terminate", True))
-        watchdog.daemon = True
-        watchdog.start()
+        # On a thread, so that Ctrl-C ends it. A Loop may also never end on made-up inputs.
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(self._session.run, None, feeds, options)
+            try:
+                wait([running], _MOST_SECONDS)
+            finally:
+                options.terminate = True
         try:
-            return dict(zip(self.names, self._session.run(None, feeds, options)))
+            return dict(zip(self.names, running.result()))
         except Exception as error:  # Its exceptions share no other base.
             raise _failure(error) from None
-        finally:
-            watchdog.cancel()
 
 
 @contextmanager
@@ -98,6 +99,7 @@ def opened(
     own_seeds: Collection[str] | None = (),
     nudge: bool = False,
     least_nudge: float = 0.0,
+    nudge_scales: bool = False,
     redraw: bool = False,
 ) -> Iterator[Session]:
     """`watch` and `own_seeds` are as for `probing`.
@@ -118,7 +120,7 @@ def opened(
         return
     proto = probing(document, watch, own_seeds).proto
     if nudge:
-        _nudge_weights(proto, document, least_nudge)
+        _nudge_weights(proto, document, least_nudge, nudge_scales)
     with StagedModel(Path(tempfile.gettempdir(), "probe.onnx")) as staged:
         staged.write(proto, document.payloads)
         yield Session(staged.path, redraw and draws)
@@ -154,9 +156,13 @@ def seed_draws(proto: ModelProto, own_seeds: Collection[str]) -> None:
         )
 
 
-def _nudge_weights(proto: ModelProto, document: Document, least: float) -> None:
+def _nudge_weights(proto: ModelProto, document: Document, least: float, scales_too: bool) -> None:
     nodes, random = list(nodes_within(proto.graph.node)), np.random.default_rng(0)
     weights = {name for node in nodes if node.op_type in _WEIGHTED for name in node.input}
+    # A quantized layer's weights are integers. Its scale moves the ties at which it rounds.
+    scaling = (node for node in nodes if scales_too and node.op_type == "DequantizeLinear")
+    scales = {name for node in scaling for name in node.input[1:2]}
+    weights |= scales
     stored = {tensor.name: tensor for tensor in proto.graph.initializer}
     stored |= {
         n.output[0]: n.attribute[0].t for n in nodes if n.op_type == "Constant" and n.attribute
@@ -164,7 +170,7 @@ def _nudge_weights(proto: ModelProto, document: Document, least: float) -> None:
     for name, slot in stored.items():
         if name in weights and slot.data_type in dtypes.FLOATS:
             tensor = Tensor.from_proto(copy.copy(slot), document.payloads)
-            if 8 <= tensor.size <= 1 << 16:
+            if name in scales or 8 <= tensor.size <= 1 << 16:
                 own_name = slot.name
                 slot.Clear()
                 Tensor.of(nudged(tensor.array(), random, least)).write_to(slot, document.payloads)

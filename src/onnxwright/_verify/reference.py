@@ -34,6 +34,9 @@ class Trial:
             for name, given in self.feeds.items()
         }
 
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {shape}" for name, shape in self.shapes.items()) or "(none)"
+
     def is_plain(self, outputs: Sequence[str]) -> bool:
         """Whether it has only tensors, and no empty input."""
         values = (*self.feeds.values(), *(self.results[name] for name in outputs))
@@ -77,6 +80,8 @@ class Reference:
         self.redraw = False
         """Whether each run draws the same random numbers, as a compiled library's does."""
         self.least_nudge = 0.0
+        self.nudges_scales = False
+        """Whether quantized layers count as noisy, as they are where sums run in another order."""
         self._trials: list[Trial] = []
 
     def found_feeds(self) -> list[Feeds]:
@@ -178,6 +183,7 @@ class Reference:
                 own_seeds=self.own_seeds,
                 nudge=True,
                 least_nudge=self.least_nudge,
+                nudge_scales=self.nudges_scales,
                 redraw=self.redraw,
             ) as session:
                 return [

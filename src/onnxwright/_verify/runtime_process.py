@@ -36,7 +36,7 @@ class Runtime(NamedTuple):
 
 RUNTIMES = {
     "openvino": Runtime("OpenVINO", "openvino", "openvino"),
-    "opencv": Runtime("OpenCV", "cv2", "opencv-python-headless", "4.", keeps_form=False),
+    "opencv": Runtime("OpenCV", "cv2", "'opencv-python-headless<5'", "4.", keeps_form=False),
 }
 """Those that a target may name."""
 
@@ -68,7 +68,7 @@ class RuntimeProcess:
     def __enter__(self) -> Self:
         title, module, package, series, _ = self.runtime
         if find_spec(module) is None:
-            raise RuntimeMissing(f"{title} is not installed (package {package})")
+            raise RuntimeMissing(f"{title} is not installed (`pip install {package}`)")
         try:
             self.version = self._start().partition("-")[0]
         except RuntimeRefusal as refusal:

@@ -26,6 +26,7 @@ from onnxwright._verify.reference import Reference, Trial
 
 _HALVED_TOLERANCE = 3e-2
 _HALVED_TIE_SHARE = 1e-2
+_NOTABLE = 1e-2
 _MOST_NOISE = 0.3
 _TIE_SHARE = 1e-4
 _FAINT, _FOREIGN_FAINT = 0.01, 0.1
@@ -77,6 +78,7 @@ class Verifier:
         """`locate` looks at every value for a fault, and `trace` lists their errors in any case."""
         self.candidate = SecondModel(other) if isinstance(other, Document) else other
         self.tolerance = max(self.tolerance, self.candidate.least_tolerance)
+        self.reference.nudges_scales = bool(self.candidate.least_tolerance)
         self.diagnosis = Diagnosis()
         self._notes: list[str] = []
         self._worst: tuple[float, Trial | None] = 0.0, None
@@ -113,7 +115,7 @@ class Verifier:
             objections = [(t, candidate.objection(t, reference)) for t in reference.trials()]
         except RunFailure as failure:
             return Verification(status="skipped", reason=str(failure))
-        self._notes += [f"Not run on {t.shapes}: {why}." for t, why in objections if why]
+        self._notes += [f"Not run on {t}: {why}." for t, why in objections if why]
         self._trials = trials = [trial for trial, why in objections if not why]
         if not trials:
             return Verification(status="skipped", reason=f"Not run, since {objections[0][1]}.")
@@ -133,7 +135,7 @@ class Verifier:
                 "Rounding alone changes the results on these inputs. Pass real ones with --inputs."
             )
             return Verification(status="skipped", reason=reason)
-        if self._halved and self._worst[0] > self.tolerance:
+        if self._worst[0] > max(self.tolerance, _NOTABLE):
             self._notes.append("This model magnifies rounding errors. Test it on your own data.")
         runs, notes = [trial.shapes for trial in compared], reference.gaps() + self._notes
         return Verification(status="passed", runs=runs, max_error=self._worst[0], notes=notes)
@@ -159,7 +161,7 @@ class Verifier:
         except CandidateFailure as failure:
             if watch:
                 raise
-            when = f"on the inputs {failure.trial.shapes}" if failure.trial else "to load"
+            when = f"on the inputs {failure.trial}" if failure.trial else "to load"
             subject = self.candidate.title.replace("the ", "The ", 1)
             reason = f"{subject} fails {when}: {failure}"
             raise _Mismatch(reason, failure.trial, failure=str(failure)) from None
@@ -183,7 +185,7 @@ class Verifier:
                         reason = f"'{name}' differs: {apart.detail}."
                         raise _Mismatch(reason, trial, value, apart.error)
                     if apart.error > _MOST_NOISE:
-                        self._notes.append(f"Rounding alone changes '{name}' on {trial.shapes}.")
+                        self._notes.append(f"Rounding alone changes '{name}' on {trial}.")
                         self._worst = self._worst[0], self._worst[1] or trial
                         break
                     if apart.error > _FAINT_NOISE_FACTOR * noise:
