@@ -207,6 +207,19 @@ def test_attention(tmp_path, cpu):
     net.compare(tmp_path, cpu, *({"n": n, "s": s, "t": t} for n, s, t in sizes))
 
 
+def test_automatic_padding_is_refused_where_runtimes_disagree(tmp_path):
+    net = Net()
+    x = net.input(1, 2, "w")
+    net.output("Conv", x, net.weight(5, 2, 1), strides=[2], auto_pad="SAME_UPPER")
+    net.output("Conv", x, net.weight(5, 2, 1), strides=[3], auto_pad="SAME_LOWER")
+    net.output("Conv", net.input(1, 2, 9), net.weight(5, 2, 1), strides=[4], auto_pad="SAME_UPPER")
+    net.compare(tmp_path, "native", {"w": 6}, {"w": 7}, {"w": 8})
+    net.output("Conv", x, net.weight(5, 2, 1), strides=[3], auto_pad="SAME_UPPER")
+    with pytest.raises(onnxwright.ModelError, match="Runtimes disagree") as refusal:
+        compiled(net.model(), tmp_path)
+    assert [finding.node for finding in refusal.value.findings] == net.outputs[-1:]
+
+
 def kernels_of(net, tmp_path):
     onnxwright.compile(net.model(), tmp_path / "net.so", emit_c=tmp_path / "c", verify=False)
     return (tmp_path / "c" / "graph.c").read_text()

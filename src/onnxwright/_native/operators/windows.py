@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from onnxwright._dims import Dim, maximum
+from onnxwright._dims import Dim, at_least, maximum
 from onnxwright._ir import Node, Shape
 from onnxwright._native.codegen.code import Raw, Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
@@ -39,7 +39,13 @@ class Geometry(NamedTuple):
         own = Geometry(tuple(kernel), strides, dilations, pads[:rank], pads[rank:])
         if not way.startswith("SAME"):
             return own
-        totals = [maximum(reach - size, 0) for reach, size in zip(own.reach(counts), sizes)]
+        needs = [reach - size for reach, size in zip(own.reach(counts), sizes)]
+        # Where the windows leave more than this unread, onnxruntime starts further in.
+        spare = 1 + (way == "SAME_LOWER")
+        for need, extent, stride in zip(needs, own.reach((1,) * rank), strides):
+            if not (at_least(extent + spare, stride) or at_least(need, -spare)):
+                raise Unsupported("Runtimes disagree on auto_pad with gaps between windows.")
+        totals = [maximum(need, 0) for need in needs]
         before = tuple((total + (way == "SAME_LOWER")) // 2 for total in totals)
         return own._replace(before=before, after=tuple(t - b for t, b in zip(totals, before)))
 
