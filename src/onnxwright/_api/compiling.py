@@ -13,7 +13,7 @@ from onnxwright._api.job import Job
 from onnxwright._api.optimizing import made_valid, require_verification_for, require_verified
 from onnxwright._api.pipeline import goal_for
 from onnxwright._api.resizing import Dims, InputShapes
-from onnxwright._api.verifying import silently
+from onnxwright._api.verifying import silently, verify_library
 from onnxwright._check import Examination
 from onnxwright._errors import UsageError
 from onnxwright._io import Document, Source, StagedModel, text
@@ -72,7 +72,7 @@ def compile(
         job.run()
         recipe = Recipe(chosen, compiler.machine, tag, job.signature, conditions)
 
-        def build(lowered: Document, library: Path, keep: StagedSources | None) -> Signature:
+        def build(lowered: Document, library: Path, keep: StagedSources | None = None) -> Signature:
             with _writing(library), tempfile.TemporaryDirectory(dir=library.parent) as scratch:
                 report("Generating C")
                 folder = keep.folder if keep else Path(scratch)
@@ -82,19 +82,14 @@ def compile(
                     keep.add_build_script(units, library.name)
             return signature
 
-        def build_variant(lowered: Document, library: Path) -> None:
-            build(lowered, library, None)
-
         signature = build(job.result, staged.path, kept)
         verification = Verification(status="skipped", reason="Verification was turned off.")
         if verify and not runs_here(chosen.name, compiler.machine):
             reason = f"This processor cannot run a library for {compiler.machine}, {chosen.name}."
             verification = Verification(status="skipped", reason=reason)
         elif verify:
-            from onnxwright._api.verifying import verify_library
-
             verification = verify_library(
-                original, repaired, job.result, staged.path, build_variant, inputs, report
+                original, repaired, job.result, staged.path, build, inputs, report
             )
         result = CompileResult(
             **job.figures(original),

@@ -12,7 +12,7 @@ from onnxwright._api.documents import Output, open_document, without_gc
 from onnxwright._api.job import Job
 from onnxwright._api.pipeline import goal_for
 from onnxwright._api.resizing import Dims, InputShapes
-from onnxwright._api.verifying import silently
+from onnxwright._api.verifying import REPAIRED_STOOD_IN, silently
 from onnxwright._check.examination import Mending, mend
 from onnxwright._errors import UsageError, VerificationError
 from onnxwright._io import Document, Source, StagedModel, byte_size, materialize, read
@@ -148,7 +148,7 @@ class _Judge:
         verification = self._verifier.judge(read(candidate), locate=False)
         if verification.status == "skipped" and self._fallback:
             self._verifier, self._fallback = Verifier(*self._fallback), None
-            self._notes = ["The original cannot run, so the repaired model stood in for it."]
+            self._notes = [REPAIRED_STOOD_IN]
             return self(candidate)
         return replace(verification, notes=self._notes + verification.notes)
 

@@ -29,6 +29,8 @@ from onnxwright._verify.runtime_process import (
     RuntimeProcess,
 )
 
+REPAIRED_STOOD_IN = "The original cannot run, so the repaired model stood in for it."
+
 _MOST_SECONDS = 300
 _RUNTIMES = RUNTIMES | {"onnxruntime": OPTIMIZING}
 
@@ -151,5 +153,4 @@ def verify_library(
             verification = Verifier(repaired, inputs, progress).judge(candidate)
     except RuntimeMissing as missing:
         return Verification(status="skipped", reason=f"No process could be started: {missing}.")
-    note = "The original cannot run, so the repaired model stood in for it."
-    return replace(verification, notes=[note, *verification.notes])
+    return replace(verification, notes=[REPAIRED_STOOD_IN, *verification.notes])

@@ -19,7 +19,7 @@ from onnxwright._verify.probe import RunFailure, drawing_nodes, opened, probing
 from onnxwright._verify.reference import Reference, Trial, infer_in_order
 from onnxwright._verify.runtime_process import LIBRARY, OPTIMIZING, RuntimeProcess, RuntimeRefusal
 
-Build: TypeAlias = Callable[[Document, Path], None]
+Build: TypeAlias = Callable[[Document, Path], object]
 
 _MOST_SECONDS_BUILDING = 60
 

@@ -105,6 +105,9 @@ class Code:
         if not at_least(self.resolve(left), self.resolve(right)):
             self.require(f"{self.c(left)} >= {self.c(right)}", message, left, right)
 
+    def require_size(self, dim: Dim) -> None:
+        self.require_at_least(dim, 0, "a size would be {}, which is below {}.")
+
     def guard(self, condition: Condition) -> None:
         """Check what inference has assumed."""
         left, right, equal = condition

@@ -140,7 +140,7 @@ class Emitter(Code):
 
     def size(self, dim: Dim) -> Dim:
         """`dim`, checked not to be negative."""
-        self.require_at_least(dim, 0, "a size would be {}, which is below {}.")
+        self.require_size(dim)
         return dim if from_inputs(dim) or at_least(dim, 0) else self.sizes.abbreviated(dim)
 
     def _has_items(self, fact: Fact) -> bool:
@@ -218,7 +218,7 @@ class Emitter(Code):
         for long, short in abbreviations.items():
             named = [value for value in node.outputs if short in (value.shape or ())]
             if named and self.sizes.knows(long):
-                self.require_at_least(long, 0, "a size would be {}, which is below {}.")
+                self.require_size(long)
                 renaming = {as_symbol(short): self.sizes.abbreviated(long)}
                 for value in named:
                     value.fact = value.fact.map_dims(partial(substitute, replacements=renaming))

@@ -10,7 +10,12 @@ from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.terms import kernel_under, task_on_blocks
 from onnxwright._native.codegen.views import View
 from onnxwright._native.operators.arithmetic import broadcast_shape
-from onnxwright._native.operators.products import BatchedProduct, in_batch, product_of
+from onnxwright._native.operators.products import (
+    BatchedProduct,
+    in_batch,
+    product_of,
+    require_same_depth,
+)
 from onnxwright._ops.families.reshaping import permutation
 
 _BLOCK_ROWS = 48
@@ -53,7 +58,7 @@ def _attend(
     code: Emitter, masked: Operand, weights: _Weights, v: View, order: tuple[int, ...] | None
 ) -> View:
     *batch, rows, keys = map(code.resolve, masked.dims)
-    code.require_same(keys, v.dims[-2], "rows of length {} meet columns of length {}.")
+    require_same_depth(code, keys, v)
     blocks = code.allocate(v.dtype, (code.sizes.variable("run->threads"), _BLOCK_ROWS, keys))
     before, after = (task_on_blocks(code, each, blocks) for each in (weights.scores, masked))
     y = code.allocate(v.dtype, (*batch, rows, v.dims[-1]), order)

@@ -26,13 +26,13 @@ from onnxwright._native.operators.windows import (
 from onnxwright._native.operators.winograd import best_tile, by_winograd
 
 
+def _operands(node: Node, code: Emitter) -> tuple[Operand, View, View | None]:
+    return code.operand(node.inputs[0]), code.view(node.inputs[1]), code.optional(node, 2)
+
+
 @emits("Conv")
 def conv(node: Node, code: Emitter) -> Operand:
-    x, weights, bias = (
-        code.operand(node.inputs[0]),
-        code.view(node.inputs[1]),
-        code.optional(node, 2),
-    )
+    x, weights, bias = _operands(node, code)
     dims, groups = code.shape(node.output), node.attributes.get("group", 1)
     order, taps = channels_last(len(dims)), range(2, len(dims))
     geometry = Geometry.of(node, weights.dims[2:], x.dims[2:], dims[2:])
@@ -134,11 +134,7 @@ def _margins(size: Dim, phases: list[_Phase]) -> tuple[Dim, Dim]:
 
 @emits("ConvTranspose")
 def conv_transpose(node: Node, code: Emitter) -> View:
-    x, weights, bias = (
-        code.operand(node.inputs[0]),
-        code.view(node.inputs[1]),
-        code.optional(node, 2),
-    )
+    x, weights, bias = _operands(node, code)
     dims, groups = code.shape(node.output), node.attributes.get("group", 1)
     order, rank = channels_last(len(dims)), len(dims) - 2
     geometry = Geometry.of(node, weights.dims[2:], x.dims[2:], dims[2:])

@@ -14,7 +14,7 @@ from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View, channels_last
-from onnxwright._native.operators.products import multiply, packed, product_of
+from onnxwright._native.operators.products import multiply, packed, product_of, require_same_depth
 from onnxwright._native.operators.windows import (
     MOST_SPATIAL_AXES,
     Geometry,
@@ -71,7 +71,7 @@ def _in_parts(code: Emitter, size: int, length: int, part: Callable[[int, int], 
 @emits("MatMulInteger")
 def integer_product(node: Node, code: Emitter) -> Term:
     a, b = _centred(node, code, 0, 1), _centred(node, code, 1)
-    code.require_same(a.dims[-1], b.dims[-2], "rows of length {} meet columns of length {}.")
+    require_same_depth(code, a.dims[-1], b)
     length, depth = _part_length(b, b.rank - 2), b.dims[-2]
     assert isinstance(depth, int)
 

@@ -108,7 +108,7 @@ def reshape(node: Node, code: Emitter) -> Operand:
         return _in_shape(code, x, _target_at_run_time(code, volume(x.dims), entries))
     dims = code.shape(node.output)
     for entry, dim in zip(entries, dims):
-        code.require_at_least(dim, 0, "a size would be {}, which is below {}.")
+        code.require_size(dim)
         # Inference derives such a size from the number of elements, without looking at it.
         if entry != -1 and not at_least(entry, 0):
             test = f"{code.c(entry)} == {code.c(dim)} || {code.c(entry)} == -1"

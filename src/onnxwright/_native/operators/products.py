@@ -52,6 +52,10 @@ def packed(code: Emitter, weights: View) -> View:
     return result
 
 
+def require_same_depth(code: Emitter, depth: Dim, b: Operand) -> None:
+    code.require_same(depth, b.dims[-2], "rows of length {} meet columns of length {}.")
+
+
 def with_dense_rows(code: Emitter, view: View) -> View:
     return view if view.strides[-1] == 1 or view.dims[-1] == 1 else code.dense(view)
 
@@ -174,7 +178,7 @@ def _multiply_plainly(code: Emitter, target: View, a: View, b: View) -> None:
 
 
 def product_of(code: Emitter, a: View, b: View, order: tuple[int, ...] | None = None) -> Operand:
-    code.require_same(a.dims[-1], b.dims[-2], "rows of length {} meet columns of length {}.")
+    require_same_depth(code, a.dims[-1], b)
     is_one_matrix = b.rank == 2 or (b.is_constant and set(b.dims[:-2]) == {1})
     if c_type(a.dtype) != "float" or not is_one_matrix:
         return _in_batches(code, a, b, order)
@@ -192,7 +196,7 @@ def gemm(node: Node, code: Emitter) -> Operand:
     alpha, beta = (node.attributes.get(name, 1.0) for name in ("alpha", "beta"))
     c = code.optional(node, 2) if beta else None
     if c and (alpha, beta, c.dims, c_type(a.dtype)) == (1, 1, b.dims[1:], "float"):
-        code.require_same(a.dims[1], b.dims[0], "rows of length {} meet columns of length {}.")
+        require_same_depth(code, a.dims[-1], b)
         return _by_matrix(code, a, b, c)
     result = product_of(code, a, b)
     if alpha != 1:
