@@ -1,4 +1,4 @@
-"""Compile a model for a test."""
+"""Compile a model for a test, or only choose its kernels."""
 
 import tempfile
 from pathlib import Path
@@ -6,6 +6,13 @@ from pathlib import Path
 from onnx import ModelProto
 
 import onnxwright
+from onnxwright._api.documents import open_document
+from onnxwright._native.backend import backend_target
+from onnxwright._native.codegen.plan import Plan
+from onnxwright._native.cpu import find_cpu
+from onnxwright._native.selection import select_kernels
+from onnxwright._pipeline.goals import goal_for
+from onnxwright._pipeline.rewrites import Draft, Lower, Simplify
 
 
 def compiled(model: ModelProto, tmp_path: Path, cpu: str = "native") -> onnxwright.ExecutionSession:
@@ -13,3 +20,11 @@ def compiled(model: ModelProto, tmp_path: Path, cpu: str = "native") -> onnxwrig
     library = Path(tempfile.mkdtemp(dir=tmp_path), "model.so")
     onnxwright.compile(model, library, cpu=cpu, verify=False)
     return onnxwright.ExecutionSession(library)
+
+
+def plan_of(model: ModelProto | Path, cpu: str = "avx2") -> Plan:
+    lowered = open_document(model, None, None).model()
+    draft = Draft(lowered, None, goal_for(lowered, None, backend_target()), (), ())
+    for rewrite in (Simplify(), Lower()):
+        rewrite.apply(draft)
+    return select_kernels(draft.model, find_cpu(cpu, "x86_64"))

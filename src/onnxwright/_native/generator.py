@@ -1,115 +1,83 @@
-"""Write the C sources and the weights of a model that the back end's target accepts."""
+"""Write a plan as C, and its weights as the file that is linked with it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from onnxwright._dims import Condition, as_symbol, from_inputs
-from onnxwright._errors import ModelError
-from onnxwright._ir import Fact, Model, Value, dtypes
-from onnxwright._lowering import not_expressible
-from onnxwright._native import operators  # noqa: F401  Importing registers them.
-from onnxwright._native.codegen.code import MOST_AXES
-from onnxwright._native.codegen.deferred import stored
-from onnxwright._native.codegen.emitter import Blocked, Emitter
-from onnxwright._native.codegen.sizes import Unsupported
-from onnxwright._native.codegen.terms import Term
-from onnxwright._native.codegen.views import View
-from onnxwright._native.codegen.weights import Weights
-from onnxwright._native.cpu import Cpu
-from onnxwright._native.refusals import VERDICT, not_compilable
-from onnxwright._ops import Inference
+from onnxwright._native.codegen.plan import Block, Call, Plan, Step
+from onnxwright._native.codegen.slots import assign_slots
+from onnxwright._native.literals import c_string
 
 _KERNELS = Path(__file__).parent / "c" / "kernels"
+_LINES_PER_FUNCTION = 200
+"""Compilers take more than linear time in the length of a function."""
+
+_PARAMETERS = "ow_run *run, void **b, int64_t *d"
 
 
-def generate(
-    model: Model, cpu: Cpu, folder: Path, conditions: Sequence[Condition] = ()
-) -> list[Path]:
-    """`conditions` are those of the model before it was simplified. Return the kernels' sources."""
-    inference = Inference(model, trust_declared=False).run()
+def generate(plan: Plan, folder: Path) -> list[Path]:
+    """Return the sources of the kernels that it calls."""
     with (folder / "weights.bin").open("wb") as file:
-        code = Emitter(inference, cpu, Weights(file))
-        _enter(code, {value: inference.declared_inputs[value] for value in model.required_inputs})
-        _check_inputs(code, inference, conditions)
-        try:
-            views = code.emit_graph(model.graph)
-        except Blocked:
-            views = []
-        except Unsupported as reason:
-            raise ModelError(f"{VERDICT} An output cannot be returned. {reason}") from None
-        if code.refusals:
-            raise not_compilable(not_expressible(*each) for each in code.refusals.items())
-        _leave(code, model.graph.outputs, views)
-    _write(code, folder)
-    return _sources(code.kernels)
-
-
-def _require_plain(value: Value, dtype: int, rank: int | None) -> None:
-    if dtype not in dtypes.NATIVE or rank is None or rank > MOST_AXES:
-        raise ModelError(
-            f"{VERDICT} '{value.name}' is {value.fact}, but a library takes and returns only"
-            f" tensors of numbers or booleans with a known rank up to {MOST_AXES}."
-        )
-
-
-def _enter(code: Emitter, inputs: dict[Value, Fact]) -> None:
-    for index, (value, fact) in enumerate(inputs.items()):
-        _require_plain(value, fact.dtype, fact.rank)
-        for axis, dim in enumerate(fact.shape or ()):
-            given = f"run->inputs[{index}].shape[{axis}]"
-            if (named := as_symbol(dim)) and not code.sizes.knows(dim):
-                code.sizes.bind(named, given)
-            elif named:
-                code.place = f"Axis {axis} of input '{value.name}', called '{named.label}'"
-                # The user tied these axes, and the model was simplified on that promise.
-                message = (
-                    "its size is {} here, but {} on an earlier axis of that name."
-                    " If they may differ, compile without giving them one name."
-                )
-                code.require_same(code.sizes.variable(given), dim, message)
-        view = View.dense(fact.dtype, f"run->inputs[{index}].data", fact.shape or ())
-        if fact.dtype == dtypes.FLOAT16:
-            bits = replace(view, dtype=dtypes.UINT16)
-            view = stored(code, Term(code, fact.dtype, view.dims, "ow_from_half({0})", bits))
-        elif fact.dtype == dtypes.BOOL:  # A client's byte may hold any number.
-            view = stored(code, Term(code, fact.dtype, view.dims, "{0} != 0", view))
-        code.define(value, view)
-
-
-def _check_inputs(code: Emitter, inference: Inference, earlier: Sequence[Condition]) -> None:
-    """What input sizes alone decide is checked before any work, and then simplifies all sizes."""
-    places = {condition: f"{n.op} '{n.label}'" for condition, n in inference.root.conditions}
-    for condition in dict.fromkeys((*places, *earlier)):
-        if all(from_inputs(side) and code.sizes.knows(side) for side in condition[:2]):
-            code.place = places.get(condition, "The model")
-            code.guard(condition)
-            code.scope.knowledge.learn(condition)
-
-
-def _leave(code: Emitter, outputs: Sequence[Value], views: list[View]) -> None:
-    for index, (value, view) in enumerate(zip(outputs, views)):
-        _require_plain(value, view.dtype, view.rank)
-        if view.dtype == dtypes.FLOAT16:
-            bits = Term(code, dtypes.UINT16, view.dims, "ow_to_half({0})", view)
-            views[index] = stored(code, bits)
-    # In one statement, as each has to outlive the others' computation.
-    calls = [
-        f"ow_output(run, {index}, {code.c(view)}, {code.c(view.dims)}, {code.c(view.strides)});"
-        for index, view in enumerate(views)
-    ]
-    code.program.add(" ".join(calls))
-
-
-def _write(code: Emitter, folder: Path) -> None:
-    headers = [f"kernels/{name}.h" for name in ("scalar", *code.kernels) if name != "copy"]
-    (folder / "graph.c").write_text(code.program.source([*headers, "loops.h"]))
-    (folder / "loops.h").write_text(code.functions.header())
-    for index, source in enumerate(code.functions.sources()):
+        offsets = plan.weights.write(file)
+    (folder / "graph.c").write_text(_graph_source(plan, offsets))
+    (folder / "loops.h").write_text(plan.loops.header())
+    for index, source in enumerate(plan.loops.sources()):
         (folder / f"loops{index}.c").write_text(source)
+    return _sources(plan.kernel_files)
+
+
+def _graph_source(plan: Plan, offsets: Mapping[str, int]) -> str:
+    headers = [f"kernels/{name}.h" for name in ("scalar", *plan.kernel_files) if name != "copy"]
+    slots = [f"slot_{buffer} = OW_FIRST_SLOT + {at}," for buffer, at in assign_slots(plan).items()]
+    texts = [f"{c_string(text)}," for text in plan.texts]
+    parts: list[list[str]] = []
+    main = _statements(plan.steps, parts)
+    return "\n".join(
+        [
+            *(f'#include "{name}"' for name in [*headers, "loops.h"]),
+            "",
+            *(f"#define {name} (ow_weights + {offset})" for name, offset in offsets.items()),
+            f"\nenum {{\n    slot_frame = OW_FIRST_SLOT,\n{_indented(slots)}}};",
+            f"\nstatic const char *const texts[] = {{\n{_indented(texts)}    0,\n}};",
+            *(
+                f"\n__attribute__((noinline)) static void part_{index}({_PARAMETERS}) {{\n"
+                f"{_indented(part)}}}"
+                for index, part in enumerate(parts)
+            ),
+            "\nvoid ow_graph(ow_run *run) {",
+            f"    const int64_t words = {plan.integers + len(plan.buffer_bytes)};",
+            "    int64_t *d = ow_take(run, slot_frame, 8, 1, &words);",
+            f"    __builtin_memset(d, 0, {plan.integers} * sizeof *d);",
+            f"    void **b = (void **)(d + {plan.integers});",
+            _indented(main) + "}\n",
+        ]
+    )
+
+
+def _statements(steps: Sequence[Step], parts: list[list[str]]) -> list[str]:
+    """Long runs of them become functions, whose lines are added to `parts`."""
+    calls: list[str] = []
+    rest: list[str] = []
+    for step in steps:
+        is_else = isinstance(step, Block) and step.head == "else"
+        if len(rest) >= _LINES_PER_FUNCTION and not is_else:
+            calls.append(f"part_{len(parts)}(run, b, d);")
+            parts.append(rest)
+            rest = []
+        if isinstance(step, Block):
+            inner = _statements(step.steps, parts)
+            rest += [f"{step.head} {{", *(f"    {line}" for line in inner), "}"]
+        elif isinstance(step, Call):
+            rest.append(f"{step.function}({', '.join(step.arguments)});")
+        else:
+            rest.append(step.text)
+    return calls + rest
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)
 
 
 def _sources(names: Iterable[str]) -> list[Path]:

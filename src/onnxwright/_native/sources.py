@@ -17,6 +17,7 @@ from onnxwright._native.generator import generate
 from onnxwright._native.interface import interface_source, model_header
 from onnxwright._native.record import ELEMENTS, Record
 from onnxwright._native.refusals import VERDICT
+from onnxwright._native.selection import select_kernels
 from onnxwright._native.toolchain import Unit
 from onnxwright._results import Signature, SignatureEntry
 from onnxwright._version import __version__
@@ -55,7 +56,9 @@ def require_passable(signature: Signature) -> None:
 def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit], Signature]:
     """`model` is lowered, and is used up. Return what to build, and the library's signature."""
     names = [declared.name for declared in model.graph.declared_outputs]
-    kernels = generate(model, recipe.cpu, folder, recipe.conditions)
+    plan = select_kernels(model, recipe.cpu, recipe.conditions)
+    kernels = generate(plan, folder)
+    (folder / "plan.txt").write_text(str(plan))
     promised = {entry.name: entry for entry in recipe.signature.outputs}
     outputs = [_output(n, value, promised.get(n)) for n, value in zip(names, model.graph.outputs)]
     signature = replace(recipe.signature, outputs=outputs)

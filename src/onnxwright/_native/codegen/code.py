@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, at_least, from_inputs
-from onnxwright._ir import Shape, Tensor, dtypes
+from onnxwright._ir import Node, Shape, Tensor, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type, held_as
 from onnxwright._native.codegen.functions import Functions
+from onnxwright._native.codegen.plan import Call, Plan
 from onnxwright._native.codegen.program import Program
 from onnxwright._native.codegen.sizes import Sizes, Unsupported
 from onnxwright._native.codegen.strides import estimate, merged, volume
@@ -34,6 +36,8 @@ class Raw(NamedTuple):
 class Task(NamedTuple):
     function: str
     context: str
+    nodes: tuple[Node, ...] = ()
+    """Those that it computes, where they are fused into one loop."""
 
 
 Argument: TypeAlias = "View | Dim | float | Raw | Task | Sequence[Dim] | None"
@@ -43,21 +47,44 @@ Argument: TypeAlias = "View | Dim | float | Raw | Task | Sequence[Dim] | None"
 class Code:
     """`scope` knows exactly what the guards up to here have checked."""
 
-    def __init__(self, inference: Inference, cpu: Cpu, weights: Weights) -> None:
-        self.cpu, self.weights = cpu, weights
+    def __init__(self, inference: Inference, cpu: Cpu) -> None:
+        self.cpu, self.weights = cpu, Weights()
         self.program, self.functions = Program(), Functions()
         self.sizes = Sizes(self.program)
         self.scope = Scope(inference)
         self.kernels = {"copy": None}
         self.place = "The model"
         """What messages call the node at hand."""
-        self._checked: set[str] = set()
+        self.nodes: tuple[Node, ...] = ()
+        """Those whose work the next call does. They are earlier ones if that was deferred."""
+        self._checked: ChainMap[str, None] = ChainMap()
+
+    def plan(self) -> Plan:
+        program = self.program
+        return Plan(
+            steps=program.steps,
+            kernel_files=list(self.kernels),
+            loops=self.functions,
+            weights=self.weights,
+            buffer_bytes=program.buffer_bytes,
+            integers=program.integers,
+            texts=list(program.texts),
+        )
+
+    @contextmanager
+    def computing(self, nodes: Sequence[Node]) -> Iterator[None]:
+        """No nodes stand for those at hand."""
+        outer, self.nodes = self.nodes, tuple(nodes) or self.nodes
+        try:
+            yield
+        finally:
+            self.nodes = outer
 
     @contextmanager
     def block(self, head: str, *, repeats: bool = False) -> Iterator[None]:
         """What is computed or checked inside is forgotten afterwards."""
         outer = self.scope, self._checked
-        self.scope, self._checked = self.scope.branch(), set(self._checked)
+        self.scope, self._checked = self.scope.branch(), self._checked.new_child()
         try:
             with self.program.block(head, repeats=repeats), self.sizes.nested():
                 yield
@@ -91,7 +118,7 @@ class Code:
     def require(self, test: str, message: str, *numbers: Dim) -> None:
         """Fail the call unless a C expression holds. `message` has a `{}` for each number."""
         if test not in self._checked:
-            self._checked.add(test)
+            self._checked[test] = None
             pattern = self.program.text("%s: " + message.replace("{}", "%lld"))
             values = "".join(f", (long long){self.c(number)}" for number in numbers)
             where = self.program.text(self.place)
@@ -156,12 +183,12 @@ class Code:
 
     def copy(self, target: View, source: View) -> None:
         """Both have the sizes of `target`."""
-        order = target.order
+        order, layouts = target.order, {"target": target, "source": source}
         target, source = target.permuted(order), source.permuted(order)
         dims, (to, of) = merged(target.dims, target.strides, source.strides)
         arguments: list[Argument] = [held_as(target.dtype).itemsize, len(dims), dims]
         arguments += [target, to, source, of]
-        self.program.add(f"ow_copy(run, {', '.join(map(self.c, arguments))});")
+        self._call("copy", "ow_copy", ["run", *map(self.c, arguments)], layouts)
 
     def fill(self, target: View, number: float) -> None:
         scalar = Tensor.of(held_as(target.dtype).type(number))
@@ -192,7 +219,8 @@ class Code:
         """Call `ow_FUNCTION(run, &(ow_FUNCTION_with){...})` of `kernels/FILE.c`."""
         self.kernels[file] = None
         given = ", ".join(f".{name} = {self.c(v)}" for name, v in fields.items() if v is not None)
-        self.program.add(f"ow_{function}(run, &(ow_{function}_with){{{given}}});")
+        arguments = ["run", f"&(ow_{function}_with){{{given}}}"]
+        self._call(function, f"ow_{function}", arguments, fields)
 
     def task(self, body: str, **arguments: Argument) -> Task:
         """A function that covers `begin` to `end`, with each argument as a local variable."""
@@ -203,14 +231,31 @@ class Code:
 
     def parallel(self, task: Task, count: Dim, cost: Dim, grain: Dim = 1) -> None:
         """`cost` is the whole work in cycles, roughly. A task cannot fail."""
-        numbers = ", ".join(map(self.c, (count, grain, cost)))
-        self.program.add(f"ow_parallel(run, {task.function}, {task.context}, {numbers});")
+        arguments = ["run", task.function, task.context, *map(self.c, (count, grain, cost))]
+        with self.computing(task.nodes):
+            self._call("loop", "ow_parallel", arguments, {})
 
     def serial(self, body: str, **arguments: Argument) -> None:
         """Run C on the calling thread. It may call `ow_fail(run, "%s: ...", place)`."""
         place = Raw("const char *", self.program.text(self.place))
         task = self.task(body, run=Raw("ow_run *", "run"), place=place, **arguments)
-        self.program.add(f"{task.function}({task.context}, 0, 0, 0);")
+        self._call("loop", task.function, [task.context, "0", "0", "0"], arguments)
+
+    def _call(
+        self, kernel: str, function: str, arguments: list[str], fields: Mapping[str, Argument]
+    ) -> None:
+        layouts, formats, fused = {}, {}, list[Node]()
+        for name, field in fields.items():
+            if isinstance(field, Task):
+                fused += [node for node in field.nodes if node not in self.nodes]
+            elif isinstance(field, View | Raw):
+                where = field.memory if isinstance(field, View) else field.expression
+                if isinstance(where, str) and (form := self.weights.format_in(where)):
+                    formats[name] = form
+                elif isinstance(field, View):
+                    layouts[name] = field
+        epilogue = tuple(dict.fromkeys(fused))
+        self.program.add(Call(kernel, function, arguments, self.nodes, epilogue, layouts, formats))
 
 
 def _kind(argument: Argument) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from onnxwright._dims import Dim
+from onnxwright._ir import Node
 from onnxwright._native.codegen.code import Code, Task
 from onnxwright._native.codegen.views import View
 
@@ -16,6 +17,8 @@ class Deferred:
     def __init__(self, dtype: int, dims: Sequence[Dim]) -> None:
         self.dtype, self.dims = dtype, tuple(dims)
         self.view: View | None = None
+        self.nodes: tuple[Node, ...] = ()
+        """Those whose result it is. None for a step within a node."""
 
     def compute(self, code: Code) -> View:
         raise NotImplementedError
@@ -23,7 +26,9 @@ class Deferred:
 
 def stored(code: Code, operand: Operand) -> View:
     if isinstance(operand, Deferred):
-        operand.view = operand.view or operand.compute(code)
+        if operand.view is None:
+            with code.computing(operand.nodes):
+                operand.view = operand.compute(code)
         operand = operand.view
     return operand.map_dims(code.resolve) if code.scope.knowledge.version else operand
 

@@ -17,7 +17,6 @@ from onnxwright._native.codegen.code import Code
 from onnxwright._native.codegen.deferred import Deferred, Operand, stored
 from onnxwright._native.codegen.sizes import Impossible, Unsupported
 from onnxwright._native.codegen.views import View
-from onnxwright._native.codegen.weights import Weights
 from onnxwright._native.cpu import Cpu
 from onnxwright._ops import Inference, infer_node
 
@@ -60,8 +59,8 @@ class Blocked(Exception):
 class Emitter(Code):
     """Code, and the tensor that each value stands for."""
 
-    def __init__(self, inference: Inference, cpu: Cpu, weights: Weights) -> None:
-        super().__init__(inference, cpu, weights)
+    def __init__(self, inference: Inference, cpu: Cpu) -> None:
+        super().__init__(inference, cpu)
         self.tensors: dict[Value, Operand] = {}
         self.refusals: dict[Node, str] = {}
         self.pending: deque[Node] = deque()
@@ -186,7 +185,8 @@ class Emitter(Code):
                 node = self.pending.popleft()
                 self.place = f"{node.op} '{node.label}'"
                 try:
-                    self._emit(node)
+                    with self.computing([node]):
+                        self._emit(node)
                 except Unsupported as reason:
                     if isinstance(reason, Impossible) and self._may_fail:
                         raise
@@ -240,6 +240,8 @@ class Emitter(Code):
         results = [emitted] if isinstance(emitted, View | Deferred) else emitted
         for index, value in enumerate(node.outputs):
             result = results[index] if index < len(results) else None
+            if isinstance(result, Deferred):
+                result.nodes = result.nodes or (node,)
             if result is not None:
                 self._adopt(value, self._delayed(node, value, result))
             elif value.readers:

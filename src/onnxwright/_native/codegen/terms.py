@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from onnxwright._dims import Dim
-from onnxwright._ir import dtypes
+from onnxwright._ir import Node, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type
 from onnxwright._native.codegen.code import Argument, Code, Raw, Task
 from onnxwright._native.codegen.deferred import Deferred, KernelResult, Operand, stored
@@ -91,6 +91,8 @@ class _Loop:
         self.lines: list[str] = []
         self.views: dict[str, View] = {}
         self.scalars: dict[str, Argument] = {}
+        self.nodes: dict[Node, None] = {}
+        self.kernel_nodes: tuple[Node, ...] = ()
 
     def write(self, given: View | None) -> View:
         code, self.wanted_order = self.code, given.order if given else None
@@ -105,7 +107,8 @@ class _Loop:
             views["raw"] = raw
         task, grain = self._task({name: view.permuted(order) for name, view in views.items()})
         if self.kernel:
-            self.kernel.write(views["raw"], task)
+            with code.computing(self.kernel_nodes):
+                self.kernel.write(views["raw"], task)
         else:
             code.parallel(task, target.size, times(target.size, 2 + len(self.lines)) // 8, grain)
         return target
@@ -126,9 +129,12 @@ class _Loop:
 
     def _expression(self, operand: Operand) -> str:
         if isinstance(operand, Term) and operand.view is None:
-            return operand.formula.format(*map(self._name, operand.operands))
+            with self.code.computing(operand.nodes):
+                names = list(map(self._name, operand.operands))
+                self.nodes |= dict.fromkeys(self.code.nodes)
+            return operand.formula.format(*names)
         if isinstance(operand, KernelResult) and self._can_finish(operand):
-            self.kernel = operand
+            self.kernel, self.kernel_nodes = operand, operand.nodes or self.code.nodes
             return "raw[i * @raw]"
         view = stored(self.code, operand)
         if view.is_constant and view.size == 1:
@@ -183,10 +189,10 @@ class _Loop:
             usual = {name: "1" if name in open_ else f"{name}_s{last}" for name in views}
             test = " && ".join(f"{name}_s{last} == 1" for name in open_)
             body = f"if ({test}) {self._innermost(bounds, usual)} else {body}"
-        if not last:
-            return self.code.task(opening.format("") + body, **arguments), _GRAIN
-        body = opening.format("_all") + _rows(body, views, last)
-        return self.code.task(body, **arguments), dims[last]
+        if last:
+            body = _rows(body, views, last)
+        task = self.code.task(opening.format("_all" if last else "") + body, **arguments)
+        return task._replace(nodes=tuple(self.nodes)), dims[last] if last else _GRAIN
 
     def _innermost(self, bounds: str, steps: dict[str, str]) -> str:
         body = indent("\n".join(self.lines), "    ")

@@ -39,7 +39,7 @@ def packed(code: Emitter, weights: View) -> View:
     if weights.is_constant:
         shape = cast("tuple[int, ...]", (groups, depth, columns))
         pointer = code.weights.once(
-            weights, lambda: panels(weights.array().reshape(shape), code.cpu)
+            weights, "float32", lambda: panels(weights.array().reshape(shape), code.cpu)
         )
         return View.dense(dtypes.FLOAT, pointer, ())
     weights = code.reshaped(weights, (groups, depth, columns))

@@ -76,8 +76,9 @@ def by_winograd(
     x, flat = with_channels_innermost(code, source), 5 - len(dims)
 
     def write(target: View, finish: Task | None) -> None:
-        array = weights.array()
-        pointer = code.weights.once((weights, tile), lambda: _transformed(array, tile, code.cpu))
+        pointer = code.weights.once(
+            (weights, tile), "winograd", lambda: _transformed(weights.array(), tile, code.cpu)
+        )
         code.kernel(
             "winograd",
             "winograd",
