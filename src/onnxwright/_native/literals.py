@@ -6,6 +6,7 @@ import string
 
 # Without the question mark, which starts a trigraph, and the star, which could end a comment.
 _PLAIN = frozenset((string.ascii_letters + string.digits + " !#$%&'()+,-./:;<=>@[]^_{|}~").encode())
+_ESCAPES = {byte: f"\\{byte:03o}" for byte in range(256) if byte not in _PLAIN}
 
 
 def c_string(text: str) -> str:
@@ -14,4 +15,4 @@ def c_string(text: str) -> str:
     A null character is spelled out, since it would end the string.
     """
     encoded = text.replace("\0", "\\0").encode("utf-8", "backslashreplace")
-    return '"' + "".join(chr(b) if b in _PLAIN else f"\\{b:03o}" for b in encoded) + '"'
+    return f'"{encoded.decode("latin-1").translate(_ESCAPES)}"'

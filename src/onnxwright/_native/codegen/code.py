@@ -229,7 +229,7 @@ class Code:
         name = self.functions.define(body, {k: _kind(v) for k, v in passed.items()}, constants)
         return Task(name, f"&({name}_with){{{', '.join(map(self.c, passed.values()))}}}")
 
-    def parallel(self, task: Task, count: Dim, cost: Dim, grain: Dim = 1) -> None:
+    def parallel(self, task: Task, count: Dim, cost: Dim | Raw, grain: Dim = 1) -> None:
         """`cost` is the whole work in cycles, roughly. A task cannot fail."""
         arguments = ["run", task.function, task.context, *map(self.c, (count, grain, cost))]
         with self.computing(task.nodes):

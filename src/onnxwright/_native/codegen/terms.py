@@ -10,7 +10,7 @@ from onnxwright._ir import Node, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type
 from onnxwright._native.codegen.code import Argument, Code, Raw, Task
 from onnxwright._native.codegen.deferred import Deferred, KernelResult, Operand, stored
-from onnxwright._native.codegen.strides import estimate, merged, times, volume
+from onnxwright._native.codegen.strides import estimate, merged, volume
 from onnxwright._native.codegen.views import View
 
 _MOST_STEPS = 48
@@ -110,7 +110,8 @@ class _Loop:
             with code.computing(self.kernel_nodes):
                 self.kernel.write(views["raw"], task)
         else:
-            code.parallel(task, target.size, times(target.size, 2 + len(self.lines)) // 8, grain)
+            cost = Raw("int64_t", f"{code.c(target.size)} / 8 * {2 + len(self.lines)}")
+            code.parallel(task, target.size, cost, grain)
         return target
 
     def on_blocks(self, blocks: View) -> Task:
