@@ -78,7 +78,6 @@ def test_json_is_all_that_is_printed_and_the_input_may_be_replaced(files, capsys
         ("--size", "(480, 640)", [480, 640]),
         ("--max-error", "5%", 0.05),
         ("--max-error", "1e-2", 0.01),
-        ("--cpu", "AVX512_VNNI", "avx512-vnni"),
         ("--weights", "INT4", "int4"),
     ],
 )

@@ -45,7 +45,7 @@ def quantize(
     weights: Literal["int4", "int8"] | None = None,
     target: TargetSource | None = None,
     opset: int | None = None,
-    cpu: str = "portable",
+    cpu: str | Sequence[str] = "portable",
     max_error: float | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,

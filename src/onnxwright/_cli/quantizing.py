@@ -54,7 +54,7 @@ def quantize(
         Option(
             "--cpu",
             metavar="NAME",
-            help="Where the model will run: native, avx2, avx512, avx-vnni, avx512-vnni or arm64."
+            help="Where the model will run: native, or the names that `compile --cpu` takes."
             " Each allows finer weights than portable, which is safe everywhere.",
         ),
     ] = "portable",
@@ -87,7 +87,7 @@ def quantize(
     sizes = resizing(input_shape, dim)
     parsed: dict[str, Any] = {
         "weights": None if weights is None else weights.lower(),
-        "cpu": cpu.lower().replace("_", "-"),
+        "cpu": cpu,
         "max_error": _fraction(max_error),
         "mean": _numbers("--mean", mean, float, "0.5 or 0.485,0.456,0.406"),
         "std": _numbers("--std", std, float, "0.5 or 0.229,0.224,0.225"),

@@ -1,59 +1,119 @@
-"""The instruction sets that a library can be built for."""
+"""The instruction sets that `--cpu` names."""
 
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import TypeAlias
 
 from onnxwright._errors import UsageError
+
+CpuNames: TypeAlias = "str | Iterable[str]"
 
 
 @dataclass(frozen=True)
 class Cpu:
     name: str
+    machine: str
+    title: str
+    features: tuple[str, ...]
+    """As the compilers call them. The library's runtime detects each as `OW_HAS_NAME`."""
     lanes: int
     """The floats in a vector."""
     panel_vectors: int
     """The vectors across a panel of packed weights."""
-    flags: tuple[str, ...]
-    """For the compiler."""
+    dot_product: str = ""
+    """The compiler's macro for its 8-bit dot product, which is all that it adds to the next row."""
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """For gcc and clang."""
+        return (
+            *(_FLAGS.get(feature, f"-m{feature}") for feature in self.features),
+            *(["-mprefer-vector-width=512"] if self.lanes == 16 else []),
+            f"-DOW_LANES={self.lanes}",
+            f"-DOW_PANEL_VECTORS={self.panel_vectors}",
+        )
+
+    @property
+    def runs_here(self) -> bool:
+        needed = {_LINUX_NAMES.get(feature, feature) for feature in self.features}
+        return self.machine == platform.machine() and needed <= _own_features()
 
 
-_NAMES = ("native", "avx512", "avx2", "portable")
 _AVX2 = ("avx2", "fma", "f16c")
-_FEATURES = {
-    "avx512": (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"),
-    "avx2": _AVX2,
-    "portable": (),
-}
-"""Best first. Linux and the compilers call these features by the same names."""
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+CPUS = (
+    Cpu("avx512vnni", "x86_64", "AVX-512 VNNI", (*_AVX512, "avx512vnni"), 16, 4, "__AVX512VNNI__"),
+    Cpu("avx512", "x86_64", "AVX-512", _AVX512, 16, 4),
+    Cpu("avxvnni", "x86_64", "AVX-VNNI", (*_AVX2, "avxvnni"), 8, 2, "__AVXVNNI__"),
+    Cpu("avx2", "x86_64", "AVX2, FMA and F16C", _AVX2, 8, 2),
+    Cpu("portable", "x86_64", "", (), 4, 2),
+    Cpu("dotprod", "aarch64", "Arm's dot product", ("dotprod",), 4, 4, "__ARM_FEATURE_DOTPROD"),
+    Cpu("portable", "aarch64", "", (), 4, 4),
+)
+"""Those of each machine, best first."""
+
+FAMILIES = {"x86-64": "x86_64", "arm64": "aarch64"}
+"""The names for all the rows of a machine."""
+
+_FLAGS = {"dotprod": "-march=armv8.2-a+dotprod"}
+_LINUX_NAMES = {"avx512vnni": "avx512_vnni", "avxvnni": "avx_vnni", "dotprod": "asimddp"}
+_NAMES = dict.fromkeys(["native", *(cpu.name for cpu in CPUS), *FAMILIES])
+_SPELLINGS = {name.replace("-", ""): name for name in _NAMES}
+_SPELLINGS |= {"amd64": "x86-64", "x64": "x86-64", "aarch64": "arm64"}
+
+
+def cpu_names(given: CpuNames) -> list[str]:
+    """The names in a list as people type it, each in its own spelling."""
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"Expected a name or a list of names for the cpu, not {given!r}.")
+    names = []
+    # A space parts two names, but not the words of one, as in "AVX-512 VNNI".
+    for word in re.split(r"[,;]|\s+(?!\s|\d|vnni)", ",".join(texts), flags=re.IGNORECASE):
+        if name := _SPELLINGS.get(re.sub(r"[-_\s]", "", word.lower())):
+            names.append(name)
+        elif word.strip():
+            raise UsageError(
+                f"There is no --cpu {word.strip()!r}. These exist: {', '.join(_NAMES)}."
+            )
+    if not names:
+        raise UsageError(f"--cpu needs a name. These exist: {', '.join(_NAMES)}.")
+    return names
+
+
+def cpus_of(machine: str) -> list[Cpu]:
+    """Best first, and `portable` last."""
+    plainest = next(cpu for cpu in CPUS if not cpu.features)
+    return [cpu for cpu in CPUS if cpu.machine == machine] or [replace(plainest, machine=machine)]
 
 
 def find_cpu(name: str, machine: str = platform.machine()) -> Cpu:
     """`machine` is the architecture that the compiler builds for."""
-    if name not in _NAMES:
-        raise UsageError(f"There is no --cpu {name!r}. These exist: {', '.join(_NAMES)}.")
+    rows = cpus_of(machine)
     if name == "native":
-        name = next((each for each in _FEATURES if runs_here(each, machine)), "portable")
-    if name != "portable" and machine != "x86_64":
-        raise UsageError(f"--cpu {name} is for x86_64, but the compiler builds for {machine}.")
-    lanes, panel_vectors = {"avx512": (16, 4), "avx2": (8, 2)}.get(
-        name, (4, 4 if machine == "aarch64" else 2)
-    )
-    flags = [f"-m{feature}" for feature in _FEATURES[name]]
-    flags += ["-mprefer-vector-width=512"] if name == "avx512" else []
-    flags += [f"-DOW_LANES={lanes}", f"-DOW_PANEL_VECTORS={panel_vectors}"]
-    return Cpu(name, lanes, panel_vectors, tuple(flags))
+        return next((cpu for cpu in rows if cpu.runs_here), rows[-1])
+    if found := next((cpu for cpu in rows if cpu.name == name), None):
+        return found
+    if other := next((cpu.machine for cpu in CPUS if cpu.name == name), None):
+        raise UsageError(f"--cpu {name} is for {other}, but the compiler builds for {machine}.")
+    raise UsageError(f"There is no --cpu {name!r}. These exist: {', '.join(_NAMES)}.")
 
 
 def runs_here(name: str, machine: str) -> bool:
-    return machine == platform.machine() and _own_features() >= set(_FEATURES[name])
+    return any(cpu.name == name and cpu.runs_here for cpu in cpus_of(machine))
 
 
-def _own_features() -> set[str]:
+@cache
+def _own_features() -> frozenset[str]:
     try:
         with Path("/proc/cpuinfo").open() as lines:
-            return set(next((line for line in lines if line.startswith("flags")), "").split())
+            listed = (line for line in lines if line.startswith(("flags", "Features")))
+            return frozenset(next(listed, "").split())
     except OSError:
-        return set()
+        return frozenset()

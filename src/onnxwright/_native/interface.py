@@ -6,13 +6,14 @@ import re
 from pathlib import Path
 
 from onnxwright._errors import UsageError
+from onnxwright._native.cpu import cpus_of
 from onnxwright._native.literals import c_string
 from onnxwright._native.record import ELEMENTS, SECTION, Record, signature_text
 from onnxwright._results import SignatureEntry
 
 _TAGGED = (
     *("run_main_graph", "omQueryEntryPoints", "omInputSignature", "omOutputSignature"),
-    *("omCompilationInfo", "onnxwrightSetThreads"),
+    *("omCompilationInfo", "onnxwrightCpu", "onnxwrightSetThreads"),
 )
 
 
@@ -42,8 +43,10 @@ def interface_source(record: Record) -> str:
 __attribute__((section("{SECTION}"), used))
 static const char record[] = {c_string(record.to_text())};
 
+{_variants(record)}
+
 const ow_interface ow_model = {{
-    .cpu = OW_CPU_{record.cpu.upper()},
+    .variants = variants,
     .input_count = {len(inputs)},
     .output_count = {len(outputs)},
     .entry_point_count = {len(record.entry_points)},
@@ -57,6 +60,20 @@ const ow_interface ow_model = {{
 
 {_twins(record.tag)}
 """
+
+
+def _variants(record: Record) -> str:
+    declarations, rows = [], []
+    for cpu in cpus_of(record.machine):
+        features = " | ".join(f"OW_HAS_{feature.upper()}" for feature in cpu.features)
+        fields = [c_string(cpu.name), c_string(cpu.title), features or "0"]
+        for function in ("ow_graph", "ow_copy"):
+            fields.append(f"{function}_{cpu.name}" if cpu.name in record.cpus else "NULL")
+            if cpu.name in record.cpus:
+                declarations.append(f"__typeof__({function}) {fields[-1]};\n")
+        rows.append(f"    {{{', '.join(fields)}}},\n")
+    table = f"static const ow_variant variants[] = {{\n{''.join(rows)}    {{0}},\n}};"
+    return "".join(declarations) + table
 
 
 def _ports(entries: list[SignatureEntry]) -> str:

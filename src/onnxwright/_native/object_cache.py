@@ -9,6 +9,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from onnxwright._native.includes import with_includes
+
 _MOST_ENTRIES = 1000
 _DIGEST_BYTES = 32
 
@@ -17,16 +19,13 @@ class ObjectCache:
     """An entry is an object after its own digest, so that a damaged one is not used."""
 
     def __init__(self, sources: Path, compiler: str) -> None:
-        self._sources, self._folder = sources, _cache_folder()
-        self._common = sha256(compiler.encode(errors="backslashreplace"))
-        for header in sorted(
-            [sources / "runtime.h", sources / "onnxwright.h", *sources.glob("*/*.h")]
-        ):
-            self._common.update(header.name.encode() + sha256(header.read_bytes()).digest())
+        self._sources, self._compiler, self._folder = sources, compiler, _cache_folder()
 
     def entry(self, source: str, flags: Sequence[str]) -> Path | None:
-        key = self._common.copy()
-        key.update(repr((source, flags)).encode() + (self._sources / source).read_bytes())
+        texts = with_includes(self._sources, source)
+        key = sha256(ascii((self._compiler, flags, list(texts))).encode())
+        for text in texts.values():
+            key.update(sha256(text).digest())
         return self._folder and self._folder / key.hexdigest()
 
     def fetch(self, entry: Path, target: Path) -> bool:

@@ -48,8 +48,13 @@ class Record:
     """The version that built the library."""
     machine: str
     cpu: str
+    """The names of its instruction sets, best first, with commas between."""
     tag: str
     signature: Signature
+
+    @property
+    def cpus(self) -> list[str]:
+        return self.cpu.split(",")
 
     @property
     def entry_points(self) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,11 @@ from onnxwright._results import Signature, SignatureEntry
 from onnxwright._version import __version__
 
 _PACKAGED = Path(__file__).with_name("c")
+_DECLARED = re.compile(
+    r"^(?!static|typedef|struct \w+;|OW_INLINE)\w[\w *]*?\b(ow_\w+)(?:\([^{;]*\)|\[[^;=]*\])?;",
+    re.MULTILINE,
+)
+"""A declaration of a function or a constant that another file defines."""
 _TYPE_NAMES = {element.onnx_number: name for name, element in ELEMENTS.items()}
 
 
@@ -75,7 +81,10 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     (folder / "weights.s").write_text(_weights_source(folder / "weights.bin", recipe.machine))
     for header in _PACKAGED.rglob("*.h"):
         _copy_into(folder, header)
-    runtime, tuned = sorted(_PACKAGED.glob("runtime/*.c")), recipe.cpu.flags
+    for header in [folder / "loops.h", *folder.glob("kernels/*.h")]:
+        _suffix_symbols(header)
+    runtime = sorted(_PACKAGED.glob("runtime/*.c"))
+    tuned = (*recipe.cpu.flags, f"-DOW_VARIANT={recipe.cpu.name}")
     units = [
         *(Unit(_copy_into(folder, path), ("-O2",), fixed=True) for path in runtime),
         *(Unit(_copy_into(folder, p), ("-O3", *tuned), fixed=True) for p in sorted(set(kernels))),
@@ -104,6 +113,14 @@ def _copy_into(folder: Path, packaged: Path) -> str:
     (folder / relative).parent.mkdir(exist_ok=True)
     shutil.copyfile(packaged, folder / relative)
     return str(relative)
+
+
+def _suffix_symbols(header: Path) -> None:
+    """Give what the header declares a name of its own in each variant, as `runtime.h` explains."""
+    text = header.read_text()
+    if names := dict.fromkeys(_DECLARED.findall(text)):
+        renames = "".join(f"#define {name} OW_SUFFIXED({name}, OW_VARIANT)\n" for name in names)
+        header.write_text(f"#ifdef OW_VARIANT\n{renames}#endif\n#line 1\n{text}")
 
 
 def _weights_source(weights: Path, machine: str) -> str:

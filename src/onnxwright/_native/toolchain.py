@@ -26,6 +26,9 @@ C_FLAGS = (
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off", "-g0", "-I."),
 )
 LINK_FLAGS = ("-shared", "-Wl,-Bsymbolic", "-Wl,-z,noexecstack", "-pthread", "-lm")
+ZIG_BASELINE = "-mcpu=baseline"
+"""Unlike the other compilers, zig builds for this very processor unless it is told otherwise."""
+ZIG_SPELLINGS = {"-march=armv8.2-a+dotprod": f"{ZIG_BASELINE}+dotprod"}
 _UNSAFE_MATH = {"-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only"}
 _MOST_PROCESSES = 16
 _MOST_LOG_LINES = 30
@@ -66,8 +69,8 @@ def find_compiler() -> Compiler:
     command, flags = _command(), _words("CFLAGS")
     if unsafe := _UNSAFE_MATH.intersection(flags):
         raise UsageError(f"$CFLAGS holds {min(unsafe)}, with which the results would be wrong.")
-    if Path(command[0]).name == "zig":  # Unlike the others, it builds for this very processor.
-        command += ["-mcpu=baseline"]
+    if _is_zig(command):
+        command += [ZIG_BASELINE]
     probe = [*command, *flags, "-dM", "-E", "-x", "c", "-"]
     try:
         done = subprocess.run(probe, input="", capture_output=True, text=True, errors="replace")
@@ -82,6 +85,10 @@ def find_compiler() -> Compiler:
     if not macros.keys() >= {"__linux__", "__LP64__"}:
         raise UsageError("Libraries can be built for 64-bit Linux only.")
     return Compiler(tuple(command), tuple(flags), macros)
+
+
+def _is_zig(command: Sequence[str]) -> bool:
+    return any(Path(word).name in ("zig", "ziglang", "python-zig") for word in command)
 
 
 def _words(variable: str) -> list[str]:
@@ -161,6 +168,8 @@ class _Processes:
 
     def run(self, arguments: list[str], output: Path) -> None:
         compiler = self._compiler
+        if _is_zig(compiler.command):
+            arguments = [ZIG_SPELLINGS.get(word, word) for word in arguments]
         with self._lock:
             if self._stopped:
                 raise InterruptedError

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from enum import Enum
 
-from onnxwright._errors import UsageError
+from onnxwright._native.cpu import CPUS, CpuNames, cpu_names
 from onnxwright._runners.onnxruntime import sums_exactly
 
 
@@ -21,19 +21,13 @@ class Range(Enum):
     FULL = 127
 
 
-_RANGES = {
-    "portable": Range.SEVEN_BITS,
-    "avx2": Range.PAIRS,
-    "avx512": Range.PAIRS,
-    "avx-vnni": Range.FULL,
-    "avx512-vnni": Range.FULL,
-    "arm64": Range.FULL,
-}
+def range_for(cpu: CpuNames) -> Range:
+    """The widest that is safe on each of these."""
+    return min(map(_range_on, cpu_names(cpu)), key=lambda each: each.value)
 
 
-def range_for(cpu: str) -> Range:
-    if cpu == "native":
-        return Range.FULL if sums_exactly() else Range.PAIRS
-    if cpu not in _RANGES:
-        raise UsageError(f"There is no --cpu {cpu!r}. These exist: native, {', '.join(_RANGES)}.")
-    return _RANGES[cpu]
+def _range_on(name: str) -> Range:
+    if name == "portable":
+        return Range.SEVEN_BITS
+    exact = {"arm64", *(cpu.name for cpu in CPUS if cpu.dot_product)}
+    return Range.FULL if name in exact or (name == "native" and sums_exactly()) else Range.PAIRS

@@ -95,6 +95,8 @@ ONNXWRIGHT_EXTERN OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, 
  * omQueryEntryPoints    The names of run_main_graph, then NULL. `count` may be NULL.
  * omInputSignature      JSON, or NULL if there is no such entry point. So is omOutputSignature.
  * omCompilationInfo     JSON that says how the library was built.
+ * onnxwrightCpu         The instruction set in use, or NULL if none fits: the library's best that
+ *                       this processor has, and no better than $ONNXWRIGHT_CPU.
  * onnxwrightSetThreads  How many threads a later call may use. 0 restores the default, which is
  *                       $ONNXWRIGHT_THREADS or else the usable cores. */
 #define ONNXWRIGHT_DECLARE_MODEL(suffix)                                             \
@@ -103,6 +105,7 @@ ONNXWRIGHT_EXTERN OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, 
     ONNXWRIGHT_EXTERN const char *omInputSignature##suffix(const char *entry);       \
     ONNXWRIGHT_EXTERN const char *omOutputSignature##suffix(const char *entry);      \
     ONNXWRIGHT_EXTERN const char *omCompilationInfo##suffix(void);                   \
+    ONNXWRIGHT_EXTERN const char *onnxwrightCpu##suffix(void);                       \
     ONNXWRIGHT_EXTERN void onnxwrightSetThreads##suffix(int threads)
 
 ONNXWRIGHT_DECLARE_MODEL();

@@ -7,6 +7,15 @@
 
 #define OW_MOST_AXES 16
 
+/* The generated code and the kernels are compiled once for each instruction set, which OW_VARIANT
+ * names, and what they define gets that as a suffix. `compile` adds such lines to their headers. */
+#ifdef OW_VARIANT
+#define OW_JOINED(name, suffix) name##_##suffix
+#define OW_SUFFIXED(name, suffix) OW_JOINED(name, suffix)
+#define ow_graph OW_SUFFIXED(ow_graph, OW_VARIANT)
+#define ow_copy OW_SUFFIXED(ow_copy, OW_VARIANT)
+#endif
+
 typedef struct {
     const void *data; /* Dense, row-major, aligned to its element, and never NULL. */
     const int64_t *shape;

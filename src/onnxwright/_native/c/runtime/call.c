@@ -45,7 +45,8 @@ static void copy_to_dense(ow_run *run, const ow_port *port, const int64_t *shape
                           const void *source, const int64_t *strides) {
     int64_t dense[OW_MOST_AXES];
     ow_dense_strides(port->rank, shape, dense);
-    ow_copy(run, getDataTypeSize(port->type), port->rank, shape, target, dense, source, strides);
+    ow_chosen_variant()->copy(run, getDataTypeSize(port->type), port->rank, shape, target, dense,
+                              source, strides);
 }
 
 void ow_bind_input(ow_workspace *workspace, int index, const void *data, const int64_t *shape,

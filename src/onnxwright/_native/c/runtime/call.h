@@ -47,11 +47,14 @@ void ow_bind_input(ow_workspace *workspace, int index, const void *data, const i
                    const int64_t *strides);
 void ow_copy_output(ow_workspace *workspace, int index, void *target);
 
-/* machine.c */
-int ow_default_threads(void);
-/* Why this processor cannot run the model, or NULL if it can. */
+/* processor.c */
+/* NULL if none fits. It is chosen once. */
+const ow_variant *ow_chosen_variant(void);
+/* Why none fits, or NULL. */
 const char *ow_processor_objection(void);
 
+/* machine.c */
+int ow_default_threads(void);
 /* As pthread_atfork, until the library is unloaded. */
 void ow_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 

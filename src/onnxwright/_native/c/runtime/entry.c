@@ -70,7 +70,7 @@ static int compute(ow_workspace *workspace, const OMTensorList *inputs, OMTensor
     if (sigsetjmp(workspace->escape, 0)) return workspace->error;
     ow_begin(workspace, wanted_threads);
     bind_inputs(workspace, inputs);
-    ow_graph(&workspace->run);
+    ow_chosen_variant()->graph(&workspace->run);
     for (int index = 0; index < ow_model.output_count; index++) {
         const ow_port *port = &ow_model.outputs[index];
         const int64_t *shape = workspace->outputs[index].shape;
@@ -131,5 +131,10 @@ const char *omOutputSignature(const char *entry) {
 }
 
 const char *omCompilationInfo(void) { return ow_model.record; }
+
+const char *onnxwrightCpu(void) {
+    const ow_variant *variant = ow_chosen_variant();
+    return variant ? variant->name : NULL;
+}
 
 void onnxwrightSetThreads(int threads) { wanted_threads = threads; }

@@ -3,6 +3,7 @@
 #define OW_INTERFACE_H
 
 #include "onnxwright.h"
+#include "runtime.h"
 
 typedef struct {
     const char *name;
@@ -11,10 +12,29 @@ typedef struct {
     const int64_t *sizes; /* -1 where any size will do. */
 } ow_port;
 
-typedef enum { OW_CPU_PORTABLE, OW_CPU_AVX2, OW_CPU_AVX512 } ow_cpu;
+enum {
+    OW_HAS_AVX2 = 1 << 0,
+    OW_HAS_FMA = 1 << 1,
+    OW_HAS_F16C = 1 << 2,
+    OW_HAS_AVXVNNI = 1 << 3,
+    OW_HAS_AVX512F = 1 << 4,
+    OW_HAS_AVX512BW = 1 << 5,
+    OW_HAS_AVX512DQ = 1 << 6,
+    OW_HAS_AVX512VL = 1 << 7,
+    OW_HAS_AVX512VNNI = 1 << 8,
+    OW_HAS_DOTPROD = 1 << 9,
+};
+
+/* The model's code for one instruction set. The functions are NULL if it was not built. */
+typedef struct {
+    const char *name, *title;
+    unsigned features;
+    __typeof__(ow_graph) *graph;
+    __typeof__(ow_copy) *copy;
+} ow_variant;
 
 typedef struct {
-    ow_cpu cpu;
+    const ow_variant *variants; /* All of this architecture, best first, then one without a name. */
     int input_count, output_count, entry_point_count;
     const ow_port *inputs, *outputs;
     const char *const *entry_points;
@@ -31,6 +51,7 @@ extern const ow_interface ow_model;
     const char *omInputSignature##suffix(const char *name) { return omInputSignature(name); }    \
     const char *omOutputSignature##suffix(const char *name) { return omOutputSignature(name); }  \
     const char *omCompilationInfo##suffix(void) { return omCompilationInfo(); }                  \
+    const char *onnxwrightCpu##suffix(void) { return onnxwrightCpu(); }                          \
     void onnxwrightSetThreads##suffix(int threads) { onnxwrightSetThreads(threads); }
 
 #endif

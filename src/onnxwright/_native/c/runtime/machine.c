@@ -1,4 +1,4 @@
-/* What this machine offers. Like all of the runtime, it is built for the plainest processor. */
+/* What the system offers: its cores, and a word before a fork. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -7,40 +7,6 @@
 #include <unistd.h>
 
 #include "runtime/call.h"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-
-static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
-
-static ow_cpu best_cpu(void) {
-    unsigned a, b, c, d, saved_registers;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
-        return OW_CPU_PORTABLE;
-    __asm__ volatile("xgetbv" : "=a"(saved_registers), "=d"(d) : "c"(0));
-    if (!has_all(saved_registers, 0x6) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) ||
-        !has_all(b, bit_AVX2))
-        return OW_CPU_PORTABLE;
-    unsigned avx512 = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL;
-    return has_all(saved_registers, 0xe6) && has_all(b, avx512) ? OW_CPU_AVX512 : OW_CPU_AVX2;
-}
-#else
-static ow_cpu best_cpu(void) { return OW_CPU_PORTABLE; }
-#endif
-
-const char *ow_processor_objection(void) {
-    static atomic_int remembered = -1; /* A virtual machine takes long to answer. */
-    if (remembered < 0) remembered = best_cpu();
-    ow_cpu best = remembered;
-    if (best >= ow_model.cpu) return NULL;
-    return best == OW_CPU_AVX2 ? "The library needs AVX-512, which this processor lacks."
-                                 " Compile the model with --cpu avx2."
-           : ow_model.cpu == OW_CPU_AVX2
-               ? "The library needs AVX2, FMA and F16C, which this processor lacks."
-                 " Compile the model with --cpu portable."
-               : "The library needs AVX-512, which this processor lacks."
-                 " Compile the model with --cpu portable.";
-}
 
 /* A container may see all the cores of its host, and be allowed the time of a few. */
 static int64_t cores_within_quota(int64_t cores) {

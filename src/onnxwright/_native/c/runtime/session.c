@@ -20,7 +20,7 @@ __attribute__((noinline)) static void compute(ow_workspace *workspace, const int
         ow_bind_input(workspace, index, (const void *)(intptr_t)*request, request + 1, NULL);
         request += 1 + ow_model.inputs[index].rank;
     }
-    ow_graph(&workspace->run);
+    ow_chosen_variant()->graph(&workspace->run);
     for (int index = 0; index < ow_model.output_count; index++)
         for (int axis = 0; axis < ow_model.outputs[index].rank; axis++)
             *shapes++ = workspace->outputs[index].shape[axis];
