@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import cast
 
 from onnxwright._api.arguments import criteria_of, require_rules
@@ -28,7 +28,7 @@ def compile(
     model: Source,
     output: str | os.PathLike[str],
     *,
-    cpu: str = "native",
+    cpu: str | Iterable[str] = "native",
     tag: str | None = None,
     emit_c: Output = None,
     verify: bool = True,
@@ -45,7 +45,8 @@ def compile(
 ) -> CompileResult:
     """Build a shared library that computes the model, and show that it does.
 
-    `cpu` is `native`, `avx512`, `avx2` or `portable`. `emit_c` is a folder for the sources.
+    `cpu` names one instruction set or several, of which the library picks the best when it loads.
+    `emit_c` is a folder for the sources.
     Raises `ModelError` or `VerificationError`, and writes nothing, if that does not succeed.
     """
     require_rules(skip)

@@ -25,7 +25,7 @@ class Cpu:
     lanes: int
     """The floats in a vector."""
     panel_vectors: int
-    """The vectors across a panel of packed weights."""
+    """The vectors across the columns that a product holds in registers."""
     dot_product: str = ""
     """The compiler's macro for its 8-bit dot product, which is all that it adds to the next row."""
 
@@ -103,6 +103,15 @@ def find_cpu(name: str, machine: str = platform.machine()) -> Cpu:
     if other := next((cpu.machine for cpu in CPUS if cpu.name == name), None):
         raise UsageError(f"--cpu {name} is for {other}, but the compiler builds for {machine}.")
     raise UsageError(f"There is no --cpu {name!r}. These exist: {', '.join(_NAMES)}.")
+
+
+def find_cpus(given: CpuNames, machine: str) -> list[Cpu]:
+    """Best first."""
+    names, rows = cpu_names(given), cpus_of(machine)
+    if foreign := [name for name in names if FAMILIES.get(name, machine) != machine]:
+        raise UsageError(f"--cpu {foreign[0]} does not fit a library for {machine}.")
+    chosen = [find_cpu(name, machine) for name in names if name not in FAMILIES]
+    return [cpu for cpu in rows if cpu in chosen or len(chosen) < len(names)]
 
 
 def runs_here(name: str, machine: str) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from onnxwright._native.codegen.plan import Block, Call, Plan, Step
@@ -33,7 +34,7 @@ def _graph_source(plan: Plan, offsets: Mapping[str, int]) -> str:
     slots = [f"slot_{buffer} = OW_FIRST_SLOT + {at}," for buffer, at in assign_slots(plan).items()]
     texts = [f"{c_string(text)}," for text in plan.texts]
     parts: list[list[str]] = []
-    main = _statements(plan.steps, parts)
+    main = _statements(plan.steps, parts, itertools.count())
     return "\n".join(
         [
             *(f'#include "{name}"' for name in [*headers, "loops.h"]),
@@ -56,7 +57,7 @@ def _graph_source(plan: Plan, offsets: Mapping[str, int]) -> str:
     )
 
 
-def _statements(steps: Sequence[Step], parts: list[list[str]]) -> list[str]:
+def _statements(steps: Sequence[Step], parts: list[list[str]], numbers: Iterator[int]) -> list[str]:
     """Long runs of them become functions, whose lines are added to `parts`."""
     calls: list[str] = []
     rest: list[str] = []
@@ -67,10 +68,11 @@ def _statements(steps: Sequence[Step], parts: list[list[str]]) -> list[str]:
             parts.append(rest)
             rest = []
         if isinstance(step, Block):
-            inner = _statements(step.steps, parts)
+            inner = _statements(step.steps, parts, numbers)
             rest += [f"{step.head} {{", *(f"    {line}" for line in inner), "}"]
         elif isinstance(step, Call):
-            rest.append(f"{step.function}({', '.join(step.arguments)});")
+            call = f"{step.function}({', '.join(step.arguments)})"
+            rest.append(f"{call}, ow_tick(run, {next(numbers)});")
         else:
             rest.append(step.text)
     return calls + rest

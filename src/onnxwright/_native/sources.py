@@ -29,6 +29,8 @@ _DECLARED = re.compile(
     re.MULTILINE,
 )
 """A declaration of a function or a constant that another file defines."""
+_MOST_OPTIMIZED_BYTES = 1 << 20
+"""Of `graph.c`, which only makes calls. Optimizing a longer one takes most of the build's time."""
 _TYPE_NAMES = {element.onnx_number: name for name, element in ELEMENTS.items()}
 
 
@@ -36,7 +38,8 @@ _TYPE_NAMES = {element.onnx_number: name for name, element in ELEMENTS.items()}
 class Recipe:
     """What is settled before a model is lowered."""
 
-    cpu: Cpu
+    cpus: Sequence[Cpu]
+    """Best first. Kernels are chosen for the first, and are right on all."""
     machine: str
     tag: str
     signature: Signature
@@ -62,7 +65,7 @@ def require_passable(signature: Signature) -> None:
 def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit], Signature]:
     """`model` is lowered, and is used up. Return what to build, and the library's signature."""
     names = [declared.name for declared in model.graph.declared_outputs]
-    plan = select_kernels(model, recipe.cpu, recipe.conditions)
+    plan = select_kernels(model, recipe.cpus[0], recipe.conditions)
     kernels = generate(plan, folder)
     (folder / "plan.txt").write_text(str(plan))
     promised = {entry.name: entry for entry in recipe.signature.outputs}
@@ -72,7 +75,7 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     record = Record(
         onnxwright=__version__,
         machine=recipe.machine,
-        cpu=recipe.cpu.name,
+        cpu=",".join(cpu.name for cpu in recipe.cpus),
         tag=recipe.tag,
         signature=signature,
     )
@@ -84,16 +87,16 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     for header in [folder / "loops.h", *folder.glob("kernels/*.h")]:
         _suffix_symbols(header)
     runtime = sorted(_PACKAGED.glob("runtime/*.c"))
-    tuned = (*recipe.cpu.flags, f"-DOW_VARIANT={recipe.cpu.name}")
-    units = [
-        *(Unit(_copy_into(folder, path), ("-O2",), fixed=True) for path in runtime),
-        *(Unit(_copy_into(folder, p), ("-O3", *tuned), fixed=True) for p in sorted(set(kernels))),
-        *(Unit(path.name, ("-O3", *tuned)) for path in sorted(folder.glob("loops*.c"))),
-        Unit("graph.c", ("-O1", *tuned)),
-        Unit("interface.c", ("-O1",)),
-        Unit("weights.s", ()),
-    ]
-    return units, signature
+    units = [Unit(_copy_into(folder, path), ("-O2",), fixed=True) for path in runtime]
+    fixed = [_copy_into(folder, path) for path in sorted(set(kernels))]
+    loops = sorted(path.name for path in folder.glob("loops*.c"))
+    effort = "-O0" if (folder / "graph.c").stat().st_size > _MOST_OPTIMIZED_BYTES else "-O1"
+    for cpu in recipe.cpus:
+        tuned = (*cpu.flags, f"-DOW_VARIANT={cpu.name}")
+        units += [Unit(source, ("-O3", *tuned), fixed=True) for source in fixed]
+        units += [Unit(source, ("-O3", *tuned)) for source in loops]
+        units.append(Unit("graph.c", (effort, *tuned)))
+    return [*units, Unit("interface.c", ("-O1",)), Unit("weights.s", ())], signature
 
 
 def _output(name: str, value: Value, promised: SignatureEntry | None) -> SignatureEntry:

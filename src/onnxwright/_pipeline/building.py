@@ -13,7 +13,7 @@ from pathlib import Path
 from onnxwright._check import Examination
 from onnxwright._errors import UsageError
 from onnxwright._io import Document, StagedModel, text
-from onnxwright._native.cpu import find_cpu, runs_here
+from onnxwright._native.cpu import CpuNames, find_cpus
 from onnxwright._native.interface import choose_tag
 from onnxwright._native.source_folder import StagedSources
 from onnxwright._native.sources import Recipe, require_passable, write_sources
@@ -30,20 +30,22 @@ class BuildLibrary:
     """`emit_c` is a folder that gets the sources."""
 
     def __init__(
-        self, output: str | os.PathLike[str], cpu: str, tag: str | None, emit_c: Output
+        self, output: str | os.PathLike[str], cpu: CpuNames, tag: str | None, emit_c: Output
     ) -> None:
         self._output, self._tag, self._emit_c = output, tag, emit_c
         self._compiler = find_compiler()
-        self._cpu = find_cpu(cpu, self._compiler.machine)
+        self._cpus = find_cpus(cpu, self._compiler.machine)
+        self._cpu_names = ",".join(each.name for each in self._cpus)
         self._sources: StagedSources | None = None
         self._process = RuntimeProcess(LIBRARY)
 
     @property
     def untestable(self) -> str | None:
-        cpu, machine = self._cpu.name, self._compiler.machine
-        if runs_here(cpu, machine):
+        if any(cpu.runs_here for cpu in self._cpus):
             return None
-        return f"This processor cannot run a library for {machine}, {cpu}."
+        return (
+            f"This processor cannot run a library for {self._compiler.machine}, {self._cpu_names}."
+        )
 
     def stage(self, original: Document, baseline: Baseline, cleanup: ExitStack) -> None:
         self._staged = staged = cleanup.enter_context(StagedModel(self._output, original))
@@ -54,7 +56,7 @@ class BuildLibrary:
             self._sources = cleanup.enter_context(StagedSources(self._emit_c, self._output))
         require_passable(baseline.signature)
         machine = self._compiler.machine
-        self._recipe = Recipe(self._cpu, machine, tag, baseline.signature, baseline.conditions)
+        self._recipe = Recipe(self._cpus, machine, tag, baseline.signature, baseline.conditions)
 
     def write(self, document: Document, progress: Callable[[str], None]) -> None:
         self._lowered, self._progress = document, progress
@@ -68,7 +70,7 @@ class BuildLibrary:
         return CompileResult(
             **vars(replace(result, bytes_after=self._staged.path.stat().st_size)),
             signature=self._signature,
-            cpu=self._cpu.name,
+            cpu=self._cpu_names,
             compiler=self._compiler.description,
             tag=self._recipe.tag,
         )

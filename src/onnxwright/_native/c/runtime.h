@@ -27,6 +27,9 @@ typedef struct {
     int threads;
 } ow_run;
 
+/* `worker` is below run->threads, and no two tasks run under the same one at a time. */
+typedef void ow_task(const void *context, int64_t begin, int64_t end, int worker);
+
 /* The generated code. */
 void ow_graph(ow_run *run);
 extern const unsigned char ow_weights[];
@@ -45,21 +48,29 @@ void *ow_take(ow_run *run, int slot, int64_t element_bytes, int rank, const int6
 /* As ow_take, but the slot's contents stay. Growing step by step takes linear time. */
 void *ow_extend(ow_run *run, int slot, int64_t element_bytes, int rank, const int64_t *shape);
 
+/* Memory that `task` fills at the first call with this `key` and size, and that the library keeps.
+ * The task covers [0, count), and finds the memory in `*target`. */
+const void *ow_derive(ow_run *run, const void *key, int64_t bytes, void **target, ow_task *task,
+                      const void *context, int64_t count);
+
+/* For a profile: the time since the last tick goes to this call of the plan. */
+void ow_tick(ow_run *run, int call);
+
 /* Say where an output lies. It is copied out after ow_graph returns. Strides count elements. */
 void ow_output(ow_run *run, int index, const void *data, const int64_t *shape,
                const int64_t *strides);
 
-/* `worker` is below run->threads, and no two tasks run under the same one at a time. */
-typedef void ow_task(const void *context, int64_t begin, int64_t end, int worker);
+/* An epilogue: work on a range of a kernel's result, whose first element lies at `block`. It stores
+ * what it makes, so a kernel that is given no target keeps each range in scratch space. */
+typedef void ow_epilogue(const void *context, int64_t begin, int64_t end, void *block);
 
-/* Work that a kernel does on each range of its result's elements, once that is written. */
 typedef struct {
-    ow_task *task;
+    ow_epilogue *task;
     const void *context;
 } ow_finish;
 
-static inline void ow_finish_range(ow_finish finish, int64_t begin, int64_t end) {
-    if (finish.task) finish.task(finish.context, begin, end, 0);
+static inline void ow_finish_range(ow_finish finish, int64_t begin, int64_t end, void *block) {
+    if (finish.task) finish.task(finish.context, begin, end, block);
 }
 
 /* Cover [0, count) with calls of `task`, which start at multiples of `grain`. `cost` is the whole

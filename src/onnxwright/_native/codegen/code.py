@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from onnxwright._dims import UNKNOWN, Condition, Dim, Expr, at_least, from_inputs
 from onnxwright._ir import Node, Shape, Tensor, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type, held_as
+from onnxwright._native.codegen.constants import Constants
 from onnxwright._native.codegen.functions import Functions
 from onnxwright._native.codegen.plan import Call, Plan
 from onnxwright._native.codegen.program import Program
@@ -49,6 +50,7 @@ class Code:
 
     def __init__(self, inference: Inference, cpu: Cpu) -> None:
         self.cpu, self.weights = cpu, Weights()
+        self.constants = Constants()
         self.program, self.functions = Program(), Functions()
         self.sizes = Sizes(self.program)
         self.scope = Scope(inference)
@@ -215,18 +217,22 @@ class Code:
         view = self.dense(view)
         return replace(View.dense(view.dtype, view.memory, dims), offset=view.offset)
 
-    def kernel(self, file: str, function: str, **fields: Argument) -> None:
-        """Call `ow_FUNCTION(run, &(ow_FUNCTION_with){...})` of `kernels/FILE.c`."""
+    def kernel(self, file: str, function: str, title: str = "", /, **fields: Argument) -> None:
+        """Call `ow_FUNCTION(run, &(ow_FUNCTION_with){...})` of `kernels/FILE.c`.
+
+        The plan calls it by `title`, or else by the function.
+        """
         self.kernels[file] = None
         given = ", ".join(f".{name} = {self.c(v)}" for name, v in fields.items() if v is not None)
         arguments = ["run", f"&(ow_{function}_with){{{given}}}"]
-        self._call(function, f"ow_{function}", arguments, fields)
+        self._call(title or function, f"ow_{function}", arguments, fields)
 
-    def task(self, body: str, **arguments: Argument) -> Task:
+    def task(self, body: str, role: str = "ow_task", /, **arguments: Argument) -> Task:
         """A function that covers `begin` to `end`, with each argument as a local variable."""
         constants = {name: self.c(v) for name, v in arguments.items() if isinstance(v, int)}
         passed = {name: v for name, v in arguments.items() if name not in constants}
-        name = self.functions.define(body, {k: _kind(v) for k, v in passed.items()}, constants)
+        fields = {name: _kind(value) for name, value in passed.items()}
+        name = self.functions.define(role, body, fields, constants)
         return Task(name, f"&({name}_with){{{', '.join(map(self.c, passed.values()))}}}")
 
     def parallel(self, task: Task, count: Dim, cost: Dim | Raw, grain: Dim = 1) -> None:

@@ -11,6 +11,7 @@ from onnxwright._native.codegen.code import Code, Task
 from onnxwright._native.codegen.views import View
 
 Operand: TypeAlias = "View | Deferred"
+NOWHERE = "0"
 
 
 class Deferred:
@@ -37,7 +38,8 @@ class KernelResult(Deferred):
     """`write(target, finish)` fills a target that is dense in `order`.
 
     The kernel calls `finish` on ranges of elements while they are still in the cache. A range
-    holds the last axis of `order` whole.
+    holds the last axis of `order` whole. Unless it `needs_target`, it takes one at `NOWHERE` too,
+    and then only `finish` sees its result.
     """
 
     def __init__(
@@ -46,9 +48,11 @@ class KernelResult(Deferred):
         dims: Sequence[Dim],
         order: Sequence[int],
         write: Callable[[View, Task | None], None],
+        *,
+        needs_target: bool = True,
     ) -> None:
         super().__init__(dtype, dims)
-        self.order, self.write = tuple(order), write
+        self.order, self.write, self.needs_target = tuple(order), write, needs_target
 
     def compute(self, code: Code) -> View:
         target = code.allocate(self.dtype, self.dims, self.order)

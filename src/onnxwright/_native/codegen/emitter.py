@@ -15,6 +15,7 @@ from onnxwright._ir.fact import Ratio
 from onnxwright._ir.graph import ABSENT
 from onnxwright._native.codegen.code import Code
 from onnxwright._native.codegen.deferred import Deferred, Operand, stored
+from onnxwright._native.codegen.quantized import Dequantized, on_one_grid
 from onnxwright._native.codegen.sizes import Impossible, Unsupported
 from onnxwright._native.codegen.views import View
 from onnxwright._native.cpu import Cpu
@@ -30,9 +31,11 @@ POINTWISE: set[str] = set()
 """The operators that build terms of their operands."""
 
 _SEE_THROUGH = frozenset(
-    {"Concat", "Conv", "ConvTranspose", "InstanceNormalization", "MatMul", "Reshape", "Softmax"}
+    "Concat Conv ConvInteger ConvTranspose InstanceNormalization MatMul Reshape Softmax".split()
 )
 """The operators that may have an operand computed into a place of their own, or undo a Reshape."""
+
+_MOVING = frozenset("Flatten Reshape Resize Slice Split Squeeze Transpose Unsqueeze".split())
 
 _FAR = 2**48
 """Run-time sizes and bounds are clamped to this, so that their sums cannot overflow."""
@@ -78,17 +81,21 @@ class Emitter(Code):
             value for graph in inference.model.graph.graphs() for value in _deferrable(graph)
         }
         self._delays: dict[Deferred, int] = {}
+        self._recomputed: set[Value] = set()
+        """The values of which only the integers are stored."""
         self._may_fail = False
 
     def operand(self, value: Value) -> Operand:
         """The value, maybe not computed yet."""
         fact = self.scope.current(value)
         if fact.tensor is not None:
-            return View.dense(fact.dtype, fact.tensor, fact.tensor.shape)
+            return self.constants.view(fact.tensor)
         if self._has_items(fact):
             return self.write_items(fact)
         self._require_defined(value)
         tensor = self.tensors[value]
+        if isinstance(tensor, Dequantized) and value in self._recomputed:
+            return tensor.of(self, tensor.integers)
         return tensor if isinstance(tensor, Deferred) else stored(self, tensor)
 
     def _require_defined(self, value: Value) -> None:
@@ -232,10 +239,11 @@ class Emitter(Code):
         else:
             self.infer(node)
         if all(map(self._is_given, node.outputs)):
+            self.constants.trace(node)
             return
         if node.kind not in EMIT:
             raise Unsupported("There is no kernel for it.")
-        if (emitted := EMIT[node.kind](node, self)) is None:
+        if (emitted := self._emitted(node)) is None:
             return
         results = [emitted] if isinstance(emitted, View | Deferred) else emitted
         for index, value in enumerate(node.outputs):
@@ -247,13 +255,29 @@ class Emitter(Code):
             elif value.readers:
                 raise Unsupported(f"Its output {index} is not computed.")
 
+    def _emitted(self, node: Node) -> Emitted:
+        """An operator that only moves elements moves the integers of a dequantized tensor."""
+        moves = node.kind in _MOVING and node.attributes.get("mode", "nearest") == "nearest"
+        if not (moves and (grid := on_one_grid(self.tensors.get(source := node.inputs[0])))):
+            return EMIT[node.kind](node, self)
+        self.tensors[source] = stored(self, grid.integers)
+        try:
+            moved = EMIT[node.kind](node, self) or ()
+        finally:
+            self.tensors[source] = grid
+        parts = [moved] if isinstance(moved, View | Deferred) else moved
+        return [part and grid.of(self, stored(self, part)) for part in parts]
+
     def _delayed(self, node: Node, value: Value, result: Operand) -> Operand:
         if isinstance(result, Deferred) and value in self._deferrable:
             given = (self.tensors.get(each) for each in node.inputs)
             waiting = (each for each in given if isinstance(each, Deferred) and each.view is None)
-            self._delays[result] = 1 + max((self._delays[each] for each in waiting), default=0)
+            self._delays[result] = 1 + max((self._delays.get(e, 0) for e in waiting), default=0)
             if self._delays[result] <= _LONGEST_DELAY:
                 return result
+        if grid := on_one_grid(result):
+            self._recomputed.add(value)
+            return grid.of(self, stored(self, grid.integers))
         return stored(self, result)
 
     def _is_given(self, value: Value) -> bool:

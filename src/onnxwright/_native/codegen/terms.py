@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from textwrap import indent
 
 from onnxwright._dims import Dim
 from onnxwright._ir import Node, dtypes
 from onnxwright._native.codegen.c_types import c_number, c_type
 from onnxwright._native.codegen.code import Argument, Code, Raw, Task
-from onnxwright._native.codegen.deferred import Deferred, KernelResult, Operand, stored
+from onnxwright._native.codegen.deferred import NOWHERE, Deferred, KernelResult, Operand, stored
 from onnxwright._native.codegen.strides import estimate, merged, volume
 from onnxwright._native.codegen.views import View
+from onnxwright._ops import Trait, has_trait
 
 _MOST_STEPS = 48
 _LEAST_RELAID = 4096
@@ -57,9 +58,15 @@ def kernel_under(code: Code, operand: Operand) -> KernelResult | None:
     return None
 
 
-def task_on_blocks(code: Code, operand: Operand, blocks: View) -> Task | None:
+def task_on_blocks(code: Code, operand: Operand) -> Task | None:
     """Finish `kernel_under(operand)` in place, where each worker holds just its range of it."""
-    return _Loop(code, operand).on_blocks(blocks) if isinstance(operand, Term) else None
+    return _Loop(code, operand).on_blocks() if isinstance(operand, Term) else None
+
+
+def is_summed(operand: Operand) -> bool:
+    """Whether it comes straight from a kernel whose sums are rounded in an order of its own."""
+    kernels = (leaf for leaf in _leaves([operand]) if isinstance(leaf, KernelResult))
+    return any(has_trait(node, Trait.SUMMING) for kernel in kernels for node in kernel.nodes)
 
 
 def _leaves(operands: Iterable[Operand]) -> Iterator[Operand]:
@@ -103,8 +110,7 @@ class _Loop:
         target = views["result"] = given or code.allocate(self.root.dtype, self.dims, order)
         if self.kernel:
             is_in_place = not given and c_type(self.kernel.dtype) == c_type(target.dtype)
-            raw = target if is_in_place else code.allocate(self.kernel.dtype, self.dims, order)
-            views["raw"] = raw
+            views["raw"] = target if is_in_place else self._room_for(self.kernel)
         task, grain = self._task({name: view.permuted(order) for name, view in views.items()})
         if self.kernel:
             with code.computing(self.kernel_nodes):
@@ -114,12 +120,16 @@ class _Loop:
             code.parallel(task, target.size, cost, grain)
         return target
 
-    def on_blocks(self, blocks: View) -> Task:
+    def _room_for(self, kernel: KernelResult) -> View:
+        if kernel.needs_target:
+            return self.code.allocate(kernel.dtype, self.dims, kernel.order)
+        return View.dense(kernel.dtype, NOWHERE, self.dims, kernel.order)
+
+    def on_blocks(self) -> Task:
         self.lines.append(f"result[i * @result] = {self._name(self.root)};")
         views = {name: self._fitted(view, range(view.rank)) for name, view in self.views.items()}
-        views["raw"] = views["result"] = View.dense(blocks.dtype, blocks.memory, self.dims)
-        self.scalars["block"] = blocks.strides[0]
-        return self._task(views, "raw{0} = result{0} += worker * block - begin;\n")[0]
+        views["raw"] = views["result"] = View.dense(self.root.dtype, NOWHERE, self.dims)
+        return self._task(views, ("raw", "result"))[0]
 
     def _name(self, operand: Operand) -> str:
         if operand not in self.names:
@@ -168,21 +178,28 @@ class _Loop:
             return self.code.dense(view, order)
         return view
 
-    def _task(self, views: dict[str, View], opening: str = "") -> tuple[Task, Dim]:
-        full, steps = views["result"].dims, [view.strides for view in views.values()]
-        dims, strides = merged(full, *steps)
-        if self.kernel and len(dims) > 1:
-            dims, strides = merged(full[:-1], *(each[:-1] for each in steps))
-            dims, strides = (*dims, full[-1]), [(*a, b[-1]) for a, b in zip(strides, steps)]
+    def _task(
+        self, views: dict[str, View], in_block: Collection[str] = ("raw",)
+    ) -> tuple[Task, Dim]:
+        """The views `in_block` lie where the kernel says."""
+        full = views["result"].dims
+        dims, strides = merged(full, *(view.strides for view in views.values()))
         if not dims:
             dims, strides = (1,), [(0,)] * len(views)
-        last = len(dims) - 1
+        last, opening = len(dims) - 1, ""
         arguments: dict[str, Argument] = dict(self.scalars)
         arguments |= {f"n{axis}": dims[axis] for axis in range(1, len(dims))}
         for (name, view), own in zip(views.items(), strides):
-            arguments[f"{name}_all" if last else name] = view
+            pointer, element = f"{name}_all" if last else name, c_type(view.dtype)
+            if name in in_block:
+                opening += f"{element} *{pointer} = ({element} *)block - begin;\n"
+            else:
+                arguments[pointer] = view
             arguments |= {f"{name}_s{axis}": step for axis, step in enumerate(own)}
         bounds = f"i = 0; i < n{last}" if last else "i = begin; i < end"
+        if last and self.kernel and dims[last] != full[-1]:  # Its ranges end within these rows.
+            first, stop = (f"{side} - row * n{last}" for side in ("begin", "end"))
+            bounds = f"i = ow_max({first}, 0), length = ow_min({stop}, n{last}); i < length"
         # A stride that only a possible broadcast leaves open is nearly always 1.
         open_ = [name for name, own in zip(views, strides) if not isinstance(own[last], int)]
         body = self._innermost(bounds, {name: f"{name}_s{last}" for name in views})
@@ -192,7 +209,7 @@ class _Loop:
             body = f"if ({test}) {self._innermost(bounds, usual)} else {body}"
         if last:
             body = _rows(body, views, last)
-        task = self.code.task(opening.format("_all" if last else "") + body, **arguments)
+        task = self.code.task(opening + body, "ow_epilogue" if opening else "ow_task", **arguments)
         return task._replace(nodes=tuple(self.nodes)), dims[last] if last else _GRAIN
 
     def _innermost(self, bounds: str, steps: dict[str, str]) -> str:
@@ -219,7 +236,6 @@ def _rows(innermost: str, views: dict[str, View], last: int) -> str:
     lines += [indent(innermost, "    "), "}"]
     return (
         "if (begin == end) return;\n"
-        f"for (int64_t row = begin / n{last}, rows = end / n{last}; row < rows;) {{\n"
-        + indent("\n".join(lines), "    ")
-        + "\n}"
+        f"for (int64_t row = begin / n{last}, rows = ow_ceil_divide(end, n{last});"
+        " row < rows;) {\n" + indent("\n".join(lines), "    ") + "\n}"
     )

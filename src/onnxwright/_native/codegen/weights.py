@@ -39,7 +39,7 @@ class Weights:
 
         def parts() -> Iterable[Array]:
             chunks = tensor.chunks() if tensor.size else ()
-            return (np.frombuffer(chunk, np.uint8) for chunk in chunks)
+            return (np.frombuffer(chunk, dtypes.to_numpy(tensor.dtype)) for chunk in chunks)
 
         return self.once(tensor, None, parts)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -184,6 +185,8 @@ def _converted(real: str, dtype: int) -> str:
 def cast_to(code: Emitter, x: Operand, dtype: int) -> Operand:
     if x.dtype == dtype:
         return x
+    if isinstance(x, View) and (x.dtype, dtype) == (dtypes.FLOAT16, dtypes.FLOAT) and x.is_constant:
+        return replace(x, dtype=dtype)
     formula = _converted("{0}", dtype) if x.dtype in dtypes.FLOATS else "{0}"
     special = {dtypes.BOOL: "{0} != 0", dtypes.FLOAT16: "ow_from_half(ow_to_half({0}))"}
     return Term(code, dtype, x.dims, special.get(dtype, formula), x)

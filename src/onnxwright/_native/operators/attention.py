@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from onnxwright._dims import maximum
 from onnxwright._ir import Node, Shape
 from onnxwright._native.codegen.code import Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
@@ -11,6 +10,7 @@ from onnxwright._native.codegen.strides import estimate
 from onnxwright._native.codegen.terms import Term, kernel_under, task_on_blocks
 from onnxwright._native.codegen.views import View
 from onnxwright._native.operators.arithmetic import broadcast_shape
+from onnxwright._native.operators.integer_products import dequantized_product
 from onnxwright._native.operators.products import (
     BatchedProduct,
     in_batch,
@@ -19,13 +19,13 @@ from onnxwright._native.operators.products import (
 )
 from onnxwright._ops.families.reshaping import permutation
 
-_BLOCK_ROWS = 48
 
-
-def _softmax_kernel(code: Emitter, x: View, y: View, axis: int, logarithmic: bool) -> None:
+def _softmax_kernel(
+    code: Emitter, x: View, y: View, axis: int, logarithmic: bool, finish: Task | None = None
+) -> None:
     rows = x.permuted([each for each in range(x.rank) if each != axis]).size
     sizes = {"rows": rows, "length": x.dims[axis]}
-    code.kernel("softmax", "softmax", x=x, y=y, logarithmic=logarithmic, **sizes)
+    code.kernel("softmax", "softmax", x=x, y=y, logarithmic=logarithmic, finish=finish, **sizes)
 
 
 class _Weights(KernelResult):
@@ -33,9 +33,8 @@ class _Weights(KernelResult):
 
     def __init__(self, code: Emitter, scores: Operand, product: BatchedProduct) -> None:
         def write(target: View, finish: Task | None) -> None:
-            _softmax_kernel(code, code.dense(stored(code, scores)), target, target.rank - 1, False)
-            if finish:
-                code.parallel(finish, target.size, target.size, maximum(target.dims[-1], 1))
+            x = code.dense(stored(code, scores))
+            _softmax_kernel(code, x, target, target.rank - 1, False, finish)
 
         super().__init__(scores.dtype, scores.dims, range(len(scores.dims)), write)
         self.scores, self.product = scores, product
@@ -86,8 +85,7 @@ def _attend(
 ) -> View:
     *batch, rows, keys = map(code.resolve, masked.dims)
     require_same_depth(code, keys, v)
-    blocks = code.allocate(v.dtype, (code.sizes.variable("run->threads"), _BLOCK_ROWS, keys))
-    before, after = (task_on_blocks(code, each, blocks) for each in (weights.scores, masked))
+    before, after = (task_on_blocks(code, each) for each in (weights.scores, masked))
     y = code.allocate(v.dtype, (*batch, rows, v.dims[-1]), order)
     q, k, v = weights.product.a, weights.product.b, code.stretched(v, (*batch, *v.dims[-2:]))
     code.kernel(
@@ -98,8 +96,6 @@ def _attend(
         depth=q.dims[-1],
         keys=keys,
         columns=v.dims[-1],
-        blocks=blocks,
-        block_rows=_BLOCK_ROWS,
         before=before,
         after=after,
     )
@@ -116,6 +112,8 @@ def _order_wanted(node: Node) -> tuple[int, ...] | None:
 @emits("MatMul")
 def matmul(node: Node, code: Emitter) -> Operand:
     b, left = code.view(node.inputs[1]), code.operand(node.inputs[0])
+    if exact := dequantized_product(code, left, b):
+        return exact
     if len(left.dims) >= b.rank > 1:
         dims = tuple(map(code.resolve, left.dims))
         wider = broadcast_shape(dims[:-2], b.dims[:-2])

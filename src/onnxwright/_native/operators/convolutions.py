@@ -9,21 +9,31 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from onnxwright._dims import Dim, ceil_divide, maximum
-from onnxwright._ir import Node, Shape
+from onnxwright._ir import Node, Shape, dtypes
 from onnxwright._native.codegen.code import Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.views import View, channels_last
-from onnxwright._native.operators.products import multiply, packed
+from onnxwright._native.operators.integer_products import dequantized_convolution
+from onnxwright._native.operators.packing import packed
+from onnxwright._native.operators.products import multiply
 from onnxwright._native.operators.windows import (
-    MOST_SPATIAL_AXES,
     Geometry,
+    by_filter,
     each_channel,
+    is_depthwise,
     windows_of,
     zero_padded,
 )
 from onnxwright._native.operators.winograd import best_tile, by_winograd
+from onnxwright._native.weight_formats import NARROW
+
+_ANY_NAN = """
+int32_t any = 0;
+for (int64_t i = 0; i < count; i++) any |= x[i] != x[i];
+*found = any;
+"""
 
 
 def _operands(node: Node, code: Emitter) -> tuple[Operand, View, View | None]:
@@ -36,22 +46,30 @@ def conv(node: Node, code: Emitter) -> Operand:
     dims, groups = code.shape(node.output), node.attributes.get("group", 1)
     order, taps = channels_last(len(dims)), range(2, len(dims))
     geometry = Geometry.of(node, weights.dims[2:], x.dims[2:], dims[2:])
-    if groups > 1 and weights.dims[:2] == (groups, 1) and len(taps) <= MOST_SPATIAL_AXES:
+    if exact := dequantized_convolution(code, x, weights, bias, geometry, dims, groups):
+        return exact
+    if is_depthwise(weights.dims[1] * groups, groups, dims):
         weights = weights.permuted((*taps, 0))
         return each_channel(code, "OW_WEIGHTED_SUM", x, geometry, dims, weights, bias)
     if groups == 1 and (tile := best_tile(weights, geometry, dims, code.cpu)):
         return by_winograd(code, x, weights, bias, geometry.before, dims, tile)
     padded = zero_padded(code, x, geometry.before, geometry.after)
-    if groups == 1 and (pixels := _pixels_per_row(weights, geometry, code.cpu.lanes)) > 1:
-        return _several_pixels_at_once(code, padded, weights, bias, geometry, dims, pixels)
 
     def write(target: View, finish: Task | None) -> None:
-        grouped = weights.split(0, groups, dims[1] // groups)
-        matrices = packed(code, grouped.permuted((0, *(tap + 1 for tap in taps), 2, 1)))
+        matrices = packed(code, by_filter(weights, groups))
         rows, pixels = windows_of(padded, geometry, dims[2:]), target.permuted(order)
         multiply(code, pixels, rows, matrices, bias, finish, tap_axes=len(taps), groups=groups)
 
-    return KernelResult(x.dtype, dims, order, write)
+    direct = KernelResult(x.dtype, dims, order, write, needs_target=False)
+    if groups > 1 or (pixels := _pixels_per_row(weights, geometry, code.cpu.lanes)) == 1:
+        return direct
+    result = _several_pixels_at_once(code, padded, weights, bias, geometry, dims, pixels)
+    # A pixel that is not finite has met the zeros of filters whose windows do not hold it.
+    spoiled = code.allocate(dtypes.INT32, ())
+    code.serial(_ANY_NAN, x=result, count=result.size, found=spoiled)
+    with code.block(f"if (*{code.c(spoiled)})"):
+        write(result, None)
+    return result
 
 
 def _pixels_per_row(weights: View, geometry: Geometry, lanes: int) -> int:
@@ -61,7 +79,7 @@ def _pixels_per_row(weights: View, geometry: Geometry, lanes: int) -> int:
     filters, channels, *_, width, stride = cast("list[int]", [*weights.dims, geometry.strides[-1]])
     pixels = max(lanes // filters, 1)
     steps = width * channels
-    if filters <= lanes // 4:  # Alone, these would be dot products.
+    if filters <= NARROW:  # Alone, these would be dot products.
         steps = filters * (-(-steps // lanes) + 1)
     return pixels if (width + (pixels - 1) * stride) * channels < 0.8 * pixels * steps else 1
 

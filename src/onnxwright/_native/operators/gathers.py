@@ -7,13 +7,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxwright._dims import Dim, at_least
-from onnxwright._ir import Node
+from onnxwright._ir import Node, dtypes
 from onnxwright._native.codegen.c_types import c_type
 from onnxwright._native.codegen.code import Argument
+from onnxwright._native.codegen.deferred import Operand, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.strides import merged, plus, times, volume
 from onnxwright._native.codegen.views import View
+from onnxwright._native.operators.arithmetic import cast_to
+from onnxwright._native.operators.packing import format_of, packed
+from onnxwright._native.weight_formats import FLOAT32, NARROW
 
 _CHECK = """
 for (int64_t column = 0; column < depth; column++) {
@@ -161,10 +165,46 @@ def gathered(code: Emitter, x: View, axis: int, indices: View) -> View:
 def gather(node: Node, code: Emitter) -> View:
     x = code.view(node.inputs[0])
     axis = node.attributes.get("axis", 0) % x.rank
-    if view := _as_view(node, code, x, axis):
+    is_packed = axis == 0 and _is_packed_table(node, code, x)
+    if not is_packed and (view := _as_view(node, code, x, axis)):
         return view
     indices = _checked_indices(code, code.view(node.inputs[1]), [x.dims[axis]])
-    return gathered(code, x, axis, indices)
+    return packed_rows(code, x, indices) if is_packed else gathered(code, x, axis, indices)
+
+
+def _is_packed_table(node: Node, code: Emitter, x: View) -> bool:
+    """Whether it is narrow or tied to a product, so that its rows are packed as columns."""
+    if x.rank != 2 or c_type(x.dtype) != "float" or not x.is_constant or not x.size:
+        return False
+    if format_of(code, as_columns(x)) is not FLOAT32:
+        return True
+    readers = list(node.inputs[0].readers)
+    turned = (r for each in readers if each.kind == "Transpose" for r in each.output.readers)
+    is_tied = any(each.kind in ("Gemm", "MatMul") for each in turned) or any(
+        each.kind == "Gemm" and each.attributes.get("transB") for each in readers
+    )
+    return is_tied and at_least(x.dims[0], NARROW + 1)
+
+
+def as_columns(table: View) -> View:
+    return table.permuted((1, 0)).unsqueezed(0)
+
+
+def packed_rows(code: Emitter, table: View, indices: Operand) -> View:
+    """`indices` are within a constant table of more than `NARROW` rows."""
+    places = code.dense(stored(code, cast_to(code, indices, dtypes.INT64)))
+    y = code.allocate(table.dtype, (*places.dims, table.dims[1]))
+    code.kernel(
+        "formats",
+        "gather_columns",
+        weights=packed(code, as_columns(table)).pointer,
+        indices=places,
+        y=y,
+        count=places.size,
+        depth=table.dims[1],
+        columns=table.dims[0],
+    )
+    return y
 
 
 def element_walk(node: Node, code: Emitter, x: View) -> tuple[Dim, dict[str, Argument]]:

@@ -1,114 +1,249 @@
-"""Products of 8-bit integers, on the kernels for floats, in parts whose sums are exact there."""
+"""Products and convolutions of 8-bit integers, whose sums are exact in 32 bits."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from onnxwright._ir import Node, dtypes
+from onnxwright._dims import Dim
+from onnxwright._ir import Node, Shape, dtypes
+from onnxwright._native.codegen.c_types import held_as
 from onnxwright._native.codegen.code import Task
+from onnxwright._native.codegen.constants import tensor_of
 from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
-from onnxwright._native.codegen.sizes import Unsupported
+from onnxwright._native.codegen.encoding import Encoding, Matrices
+from onnxwright._native.codegen.quantized import Bytes, as_bytes, on_one_grid
+from onnxwright._native.codegen.strides import volume
 from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View, channels_last
-from onnxwright._native.operators.products import multiply, packed, product_of, require_same_depth
+from onnxwright._native.operators.arithmetic import broadcast_shape
+from onnxwright._native.operators.packing import Packed, bytes_packed_at_run_time, packed_bytes
+from onnxwright._native.operators.products import (
+    Depth,
+    multiply,
+    require_same_depth,
+    with_dense_rows,
+)
 from onnxwright._native.operators.windows import (
-    MOST_SPATIAL_AXES,
     Geometry,
+    by_filter,
     each_channel,
+    is_depthwise,
     windows_of,
     zero_padded,
 )
 
-_WIDEST = 255
-_MOST_WEIGHT = 2**24 // _WIDEST
-"""Weights whose magnitudes add up to no more than this give sums that a float holds exactly."""
+_MOST_DEPTH = 2**31 // 255**2
+"""No sum of so many products overflows."""
+_MOST_EXACT_TAPS = 2**24 // 255**2
+"""Nor is one of so many rounded as a float."""
 
 
-def _centred(node: Node, code: Emitter, index: int, trailing: int = 0) -> View:
-    """As floats. A vector of zero points runs along the axis with `trailing` axes behind it."""
-    x, zero = code.view(node.inputs[index]), code.optional(node, index + 2)
-    zero = zero or View.of(np.zeros((), np.uint8))
-    if zero.rank == 1:
-        zero = code.reshaped(zero, (zero.size, *[1] * trailing))
-    centred = Term(code, dtypes.FLOAT, x.dims, "{0} - {1}", x, zero)
-    if x.is_constant and zero.is_constant:
-        return View.of(x.array().astype(np.float32) - zero.array())
-    return stored(code, centred)
+class _Weights(NamedTuple):
+    pack: Callable[[Depth], Packed]
+    matrices: Matrices | None = None
+    scales: View | None = None
+    """With these, the result is floats."""
+    bias: View | None = None
+
+    @property
+    def dtype(self) -> int:
+        return dtypes.FLOAT if self.scales else dtypes.INT32
 
 
-def _part_length(weights: View, axis: int, others: tuple[int, ...] = ()) -> int:
-    """How much of `axis` may be summed at once, together with all of the `others`."""
-    size, together = weights.dims[axis], weights.permuted(others).size
-    if not isinstance(size, int) or not isinstance(together, int):
-        raise Unsupported("The length of its sums is known only at run time.")
-    length = _MOST_WEIGHT // (_WIDEST * max(together, 1))
-    if weights.is_constant and length < size and weights.size:
-        magnitudes = np.abs(weights.array()).sum(others, np.float64, keepdims=True)
-        for parts in range(1, min(size, 32) + 1):
-            longer = -(-size // parts)
-            sums = np.add.reduceat(magnitudes, np.arange(0, size, longer), axis)
-            if longer <= length or sums.max() <= _MOST_WEIGHT:
-                return max(longer, length)
-    if not length:
-        raise Unsupported("Its sums may be too large to be exact as floats.")
-    return length
+def _constant(code: Emitter, weights: View, matrices: Matrices) -> _Weights:
+    def pack(depth: Depth) -> Packed:
+        return packed_bytes(code, weights, matrices, cast("int", depth.run))
+
+    return _Weights(pack, matrices)
 
 
-def _in_parts(code: Emitter, size: int, length: int, part: Callable[[int, int], Operand]) -> Term:
-    """The sum of `part(first, count)` over an axis."""
-    first = part(0, min(length, size))
-    total = Term(code, dtypes.INT32, first.dims, "(int32_t){0}", first)
-    for start in range(length, size, length):
-        more = part(start, min(length, size - start))
-        total = Term(code, total.dtype, total.dims, "{0} + (int32_t){1}", stored(code, total), more)
-    return total
+def _in_one_block(code: Emitter, weights: View) -> Matrices | None:
+    matrices = code.constants.matrices(weights)
+    depth = weights.permuted(range(1, weights.rank - 1)).size
+    return matrices if matrices and depth == matrices.block <= _MOST_DEPTH else None
+
+
+def _integers(code: Emitter, weights: View, zeros: View, turn: Callable[[View], View]) -> _Weights:
+    """`zeros` broadcast against `weights`, and `turn` gives either the axes that packing takes."""
+    zeros = code.stretched(zeros, weights.dims)
+    if weights.is_constant and zeros.is_constant and weights.size:
+        varying = tuple(slice(None) if step else slice(1) for step in zeros.strides)
+        own = zeros.array()[varying]
+        encoding = Encoding.broadcast(tensor_of(weights), np.ones((), np.float32), own)
+        floats = turn(code.constants.decoded(encoding, dtypes.FLOAT, (weights, own.tobytes())))
+        if matrices := code.constants.matrices(floats):
+            return _constant(code, floats, matrices)
+    weights, zeros = turn(weights), turn(zeros)
+
+    def pack(depth: Depth) -> Packed:
+        by_column = zeros.permuted((0, zeros.rank - 1))
+        return bytes_packed_at_run_time(code, weights, by_column, volume(depth.taps), depth.run)
+
+    return _Weights(pack)
+
+
+def _dequantizing(code: Emitter, scale: View, weights: View, bias: View | None) -> _Weights | None:
+    """For weights that have one scale in each column, and activations with the one `scale`."""
+    if (matrices := _in_one_block(code, weights)) is None:
+        return None
+    own = View.of(matrices.scales().reshape(-1))
+    if scale.is_constant:
+        scales = View.of(own.array() * scale.array())
+    else:
+        scales = stored(code, Term(code, dtypes.FLOAT, own.dims, "{0} * {1}", own, scale))
+    return _constant(code, weights, matrices)._replace(scales=scales, bias=bias)
+
+
+def _with_slack(code: Emitter, x: View) -> View:
+    """The kernel reads up to three bytes too many, which the caller's own memory may not have."""
+    is_callers = isinstance(x.memory, str) and x.memory.startswith("run->inputs")
+    if not is_callers:
+        return x
+    code.copy(own := code.allocate(x.dtype, x.dims, x.order), x)
+    return own
+
+
+def _multiplied(
+    code: Emitter,
+    x: Bytes,
+    rows: View,
+    weights: _Weights,
+    dims: Shape,
+    order: tuple[int, ...],
+    tap_axes: int = 0,
+    groups: int = 1,
+) -> KernelResult:
+    def write(target: View, finish: Task | None) -> None:
+        multiply(
+            code,
+            target.permuted(order),
+            rows,
+            weights.pack(Depth.of(rows, tap_axes, groups)),
+            weights.bias,
+            finish,
+            tap_axes=tap_axes,
+            groups=groups,
+            scales=weights.scales,
+            zero=x.zero_argument(code),
+        )
+
+    return KernelResult(weights.dtype, dims, order, write, needs_target=False)
+
+
+def _product(code: Emitter, a: Bytes, weights: _Weights, columns: Dim) -> KernelResult:
+    rows = with_dense_rows(code, stored(code, a.integers))
+    rows = rows if rows.dims[-1] == rows.dims[-1] // 4 * 4 else _with_slack(code, rows)
+    return _multiplied(code, a, rows, weights, (*rows.dims[:-1], columns), tuple(range(rows.rank)))
+
+
+def _convolution(
+    code: Emitter, x: Bytes, weights: _Weights, geometry: Geometry, dims: Shape, groups: int
+) -> KernelResult:
+    channels, taps = x.integers.dims[1], len(geometry.kernel)
+    is_short = volume(geometry.kernel) in range(_MOST_EXACT_TAPS)
+    if (matrices := weights.matrices) and is_short and is_depthwise(channels, groups, dims):
+        centred = matrices.codes().astype(np.float32) - (matrices.zeros() if matrices.zeros else 0)
+        by_tap, scales = View.of(centred[..., 0].T), weights.scales or View.of(np.ones(groups, "f"))
+        return each_channel(
+            code, "OW_WEIGHTED_SUM", x, geometry, dims, by_tap, weights.bias, scales
+        )
+    padded = _with_slack(
+        code, zero_padded(code, x.integers, geometry.before, geometry.after, x.zero)
+    )
+    rows = windows_of(padded, geometry, dims[2:])
+    return _multiplied(code, x, rows, weights, dims, channels_last(len(dims)), taps, groups)
+
+
+def dequantized_product(
+    code: Emitter, a: Operand, b: View, bias: View | None = None
+) -> Operand | None:
+    """In integers, if both factors are dequantized and their scales allow it."""
+    if not ((grid := on_one_grid(a)) and b.rank == 2 and len(a.dims) > 1):
+        return None
+    if (weights := _dequantizing(code, grid.scale, b.unsqueezed(0), bias)) is None:
+        return None
+    require_same_depth(code, a.dims[-1], b)
+    return _product(code, as_bytes(code, grid.integers, grid.zero), weights, b.dims[1])
+
+
+def dequantized_convolution(
+    code: Emitter,
+    x: Operand,
+    filters: View,
+    bias: View | None,
+    geometry: Geometry,
+    dims: Shape,
+    groups: int,
+) -> Operand | None:
+    """As `dequantized_product`."""
+    if not (grid := on_one_grid(x)):
+        return None
+    if (weights := _dequantizing(code, grid.scale, by_filter(filters, groups), bias)) is None:
+        return None
+    return _convolution(
+        code, as_bytes(code, grid.integers, grid.zero), weights, geometry, dims, groups
+    )
+
+
+def _zero_point(node: Node, code: Emitter, index: int, trailing: int = 0) -> View:
+    """A vector of them runs along the axis with `trailing` axes behind it."""
+    zero = code.optional(node, index + 2) or View.of(
+        np.zeros((), held_as(node.inputs[index].dtype))
+    )
+    if zero.size == 1:
+        return zero.permuted(())
+    return code.reshaped(zero, (zero.size, *[1] * trailing)) if zero.rank == 1 else zero
+
+
+def _matrix_product(code: Emitter, a: Bytes, b: View, zeros: View) -> Operand:
+    """The zero points are those of `b`."""
+    if b.rank == 2:
+        return _product(code, a, _integers(code, b, zeros, lambda m: m.unsqueezed(0)), b.dims[1])
+    batch = tuple(map(code.resolve, broadcast_shape(a.integers.dims[:-2], b.dims[:-2])))
+    left, right, zeros = (
+        code.reshaped(code.stretched(each, (*batch, *last)), (volume(batch), *last))
+        for each, last in (
+            (stored(code, a.integers), a.integers.dims[-2:]),
+            (b, b.dims[-2:]),
+            (zeros, (1, b.dims[-1])),
+        )
+    )
+    result = code.allocate(dtypes.INT32, (volume(batch), left.dims[1], right.dims[2]))
+    index = code.sizes.variable("0")
+    head = f"for (; {code.c(index)} < {code.c(volume(batch))}; {code.c(index)}++)"
+    with code.block(head, repeats=True):
+        rows = a._replace(integers=left.at(0, index))
+        weights = _integers(code, right.at(0, index), zeros.at(0, index), lambda m: m.unsqueezed(0))
+        _product(code, rows, weights, right.dims[2]).write(result.at(0, index), None)
+    return code.reshaped(result, (*batch, *result.dims[1:]))
 
 
 @emits("MatMulInteger")
-def integer_product(node: Node, code: Emitter) -> Term:
-    a, b = _centred(node, code, 0, 1), _centred(node, code, 1)
+def integer_product(node: Node, code: Emitter) -> Operand:
+    a, b = map(code.view, node.inputs[:2])
+    a_zero, b_zero = _zero_point(node, code, 0, 1), _zero_point(node, code, 1)
     require_same_depth(code, a.dims[-1], b)
-    length, depth = _part_length(b, b.rank - 2), b.dims[-2]
-    assert isinstance(depth, int)
-
-    def part(first: int, count: int) -> Operand:
-        factors = a.sliced(a.rank - 1, first, count), b.sliced(b.rank - 2, first, count)
-        return product_of(code, *factors)
-
-    return _in_parts(code, depth, length, part)
+    if a_zero.rank == 0:
+        return _matrix_product(code, as_bytes(code, a, a_zero), b, b_zero)
+    # The kernel takes one zero point. That of a row takes away its share of the columns' sums.
+    none, ones = View.of(np.zeros((), np.uint8)), View.of(np.ones((), np.uint8))
+    row = code.dense(ones.stretched((1, a.dims[-1])))
+    sums = stored(code, _matrix_product(code, Bytes(row, none), b, b_zero))
+    product = _matrix_product(code, as_bytes(code, a, none), b, b_zero)
+    return Term(code, dtypes.INT32, product.dims, "{0} - {1} * {2}", product, a_zero, sums)
 
 
 @emits("ConvInteger")
-def integer_convolution(node: Node, code: Emitter) -> Term:
+def integer_convolution(node: Node, code: Emitter) -> Operand:
     dims, groups = code.shape(node.output), node.attributes.get("group", 1)
-    x, weights = _centred(node, code, 0), _centred(node, code, 1, len(dims) - 1)
-    order, taps, depth = channels_last(len(dims)), range(2, len(dims)), weights.dims[1]
-    geometry = Geometry.of(node, weights.dims[2:], x.dims[2:], dims[2:])
-    length = _part_length(weights, 1, tuple(taps))
-    assert isinstance(depth, int)
-    if groups > 1 and weights.dims[:2] == (groups, 1) and len(taps) <= MOST_SPATIAL_AXES:
-        by_tap = weights.permuted((*taps, 0))
-        sums = each_channel(code, "OW_WEIGHTED_SUM", x, geometry, dims, by_tap, None)
-        return _in_parts(code, 1, 1, lambda *_: sums)
-    padded = zero_padded(code, x, geometry.before, geometry.after)
-
-    def part(first: int, count: int) -> Operand:
-        own = padded.split(1, groups, depth).sliced(2, first, count)
-        if groups > 1 and count < depth:
-            own = code.dense(own, (0, *range(3, own.rank), 1, 2))
-        own = own.at(1, 0)
-        own = replace(own, dims=(own.dims[0], groups * count, *own.dims[2:]))
-        grouped = weights.sliced(1, first, count).split(0, groups, dims[1] // groups)
-
-        def write(target: View, finish: Task | None) -> None:
-            matrices = packed(code, grouped.permuted((0, *(tap + 1 for tap in taps), 2, 1)))
-            rows, pixels = windows_of(own, geometry, dims[2:]), target.permuted(order)
-            multiply(code, pixels, rows, matrices, None, finish, tap_axes=len(taps), groups=groups)
-
-        return KernelResult(dtypes.FLOAT, dims, order, write)
-
-    return _in_parts(code, depth, length, part)
+    x, filters = code.operand(node.inputs[0]), code.view(node.inputs[1])
+    geometry = Geometry.of(node, filters.dims[2:], x.dims[2:], dims[2:])
+    zeros = _zero_point(node, code, 1, len(dims) - 1)
+    weights = _integers(code, filters, zeros, lambda each: by_filter(each, groups))
+    source = as_bytes(code, x, _zero_point(node, code, 0).permuted(()))
+    sums = _convolution(code, source, weights, geometry, dims, groups)
+    return sums if sums.dtype == dtypes.INT32 else Term(code, dtypes.INT32, dims, "{0}", sums)

@@ -8,7 +8,8 @@ import numpy as np
 
 from onnxwright._dims import Dim, at_least, differ, from_inputs
 from onnxwright._ir import Fact, Node, Shape, Value, dtypes
-from onnxwright._native.codegen.deferred import Operand, Reshaped, stored
+from onnxwright._native.codegen.code import Code
+from onnxwright._native.codegen.deferred import Deferred, Operand, Reshaped, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.sizes import Impossible, Unsupported
 from onnxwright._native.codegen.strides import plus, times, volume
@@ -239,8 +240,24 @@ def split(node: Node, code: Emitter) -> list[Operand | None]:
     return parts
 
 
+class Joined(Deferred):
+    """Parts along an axis. Their other sizes have been checked."""
+
+    def __init__(self, parts: Sequence[Operand], axis: int, dims: Sequence[Dim]) -> None:
+        super().__init__(parts[0].dtype, dims)
+        self.parts, self.axis = parts, axis
+
+    def compute(self, code: Code) -> View:
+        result = code.allocate(self.dtype, self.dims, order_of(self.parts, self.dims))
+        first: Dim = 0
+        for part in self.parts:
+            write_into(code, result.sliced(self.axis, first, part.dims[self.axis]), part)
+            first = code.sizes.shortened(plus(first, part.dims[self.axis]))
+        return result
+
+
 @emits("Concat")
-def concat(node: Node, code: Emitter) -> View:
+def concat(node: Node, code: Emitter) -> Operand:
     parts = [code.operand(value) for value in node.inputs]
     axis = node.attributes["axis"] % len(parts[0].dims)
     # onnxruntime does not look at the other sizes of an empty part.
@@ -252,15 +269,13 @@ def concat(node: Node, code: Emitter) -> View:
         for part in parts:
             code.program.add(f"{code.c(total)} += {code.c(part.dims[axis])};")
         dims = (*parts[0].dims[:axis], total, *parts[0].dims[axis + 1 :])
-    result = code.allocate(parts[0].dtype, dims, order_of(parts, dims))
-    first: Dim = 0
     for part in parts:
         for index, (own, wanted) in enumerate(zip(part.dims, dims)):
             if index != axis:
                 code.require_same(own, wanted)
-        write_into(code, result.sliced(axis, first, part.dims[axis]), part)
-        first = code.sizes.shortened(plus(first, part.dims[axis]))
-    return result
+    joined = Joined(parts, axis, dims)
+    is_quantized = [reader.kind for reader in node.output.readers] == ["QuantizeLinear"]
+    return joined if is_quantized else stored(code, joined)
 
 
 @emits("DepthToSpace", "SpaceToDepth")

@@ -2,54 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import cast
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from onnxwright._dims import Dim, ceil_divide
-from onnxwright._ir import Array, Node, dtypes
-from onnxwright._native.codegen.c_types import c_number, c_type
-from onnxwright._native.codegen.code import Argument, Task
+from onnxwright._dims import Dim
+from onnxwright._ir import Shape
+from onnxwright._native.codegen.c_types import c_type, held_as
+from onnxwright._native.codegen.code import Argument, Raw, Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand
-from onnxwright._native.codegen.emitter import Emitter, emits
+from onnxwright._native.codegen.emitter import Emitter
 from onnxwright._native.codegen.strides import merged, times
-from onnxwright._native.codegen.terms import Term
 from onnxwright._native.codegen.views import View
-from onnxwright._native.cpu import Cpu
 from onnxwright._native.operators.arithmetic import broadcast_shape
-
-
-def panels(matrices: Array, cpu: Cpu) -> Iterator[Array]:
-    """The layout that `kernels/multiply.h` describes."""
-    width = cpu.lanes * cpu.panel_vectors
-    for matrix in matrices:
-        if matrix.shape[1] <= cpu.lanes // 4:
-            yield matrix.T
-            continue
-        for first in range(0, matrix.shape[1], width):
-            panel = matrix[:, first : first + width]
-            yield np.pad(panel, ((0, 0), (0, -panel.shape[1] % cpu.lanes)))
-
-
-def packed(code: Emitter, weights: View) -> View:
-    """`weights` has the axes groups, any number that form the depth, and columns."""
-    groups, columns = weights.dims[0], weights.dims[-1]
-    depth = weights.permuted(range(1, weights.rank - 1)).size
-    if weights.is_constant:
-        shape = cast("tuple[int, ...]", (groups, depth, columns))
-        pointer = code.weights.once(
-            weights, "float32", lambda: panels(weights.array().reshape(shape), code.cpu)
-        )
-        return View.dense(dtypes.FLOAT, pointer, ())
-    weights = code.reshaped(weights, (groups, depth, columns))
-    width = ceil_divide(columns, code.cpu.lanes) * code.cpu.lanes
-    result = code.allocate(dtypes.FLOAT, (groups, depth, width))
-    sizes = {"groups": groups, "depth": depth, "columns": columns}
-    code.kernel(
-        "product", "pack", packed=result, matrices=weights, strides=weights.strides, **sizes
-    )
-    return result
+from onnxwright._native.operators.packing import Packed, packed
 
 
 def require_same_depth(code: Emitter, depth: Dim, b: Operand) -> None:
@@ -60,51 +25,80 @@ def with_dense_rows(code: Emitter, view: View) -> View:
     return view if view.strides[-1] == 1 or view.dims[-1] == 1 else code.dense(view)
 
 
+class Depth(NamedTuple):
+    """What each row of a product reads: `run` elements at each of the taps."""
+
+    taps: Shape
+    strides: Shape
+    run: Dim
+
+    @staticmethod
+    def of(a: View, tap_axes: int, groups: int) -> Depth:
+        first = a.rank - 1 - tap_axes
+        taps, (strides,) = merged(a.dims[first:-1], a.strides[first:])
+        run = a.dims[-1] // groups
+        if groups == 1 and taps and strides[-1] == run:
+            return Depth(taps[:-1], strides[:-1], times(run, taps[-1]))
+        return Depth(taps, strides, run)
+
+
+_TITLES = {
+    "multiply": "product",
+    "multiply_bytes": "integer product",
+    "multiply_blocks": "product in blocks",
+}
+
+
 def multiply(
     code: Emitter,
     target: View,
     a: View,
-    weights: View,
+    weights: Packed,
     bias: View | None = None,
     finish: Task | None = None,
     *,
     tap_axes: int = 0,
     groups: int = 1,
+    scales: View | None = None,
+    zero: Argument = None,
 ) -> None:
     """`a` has the rows of `target`, then `tap_axes`, then all groups' channels, which are dense."""
-    rows = target.rank - 1
+    rows, depth = target.rank - 1, Depth.of(a, tap_axes, groups)
     dims, (a_strides, c_strides) = merged(target.dims[:-1], a.strides[:rows], target.strides[:-1])
-    taps, (tap_strides,) = merged(a.dims[rows : rows + tap_axes], a.strides[rows:])
-    run = a.dims[-1] // groups
-    if groups == 1 and taps and tap_strides[-1] == run:
-        run, taps, tap_strides = times(run, taps[-1]), taps[:-1], tap_strides[:-1]
+    code.kernels[weights.multiplier] = None
     code.kernel(
         "product",
         "product",
+        _TITLES[weights.multiplier],
+        multiply=Raw("ow_multiplier *", f"ow_{weights.multiplier}"),
         a=a,
-        weights=weights,
+        a_bytes=held_as(a.dtype).itemsize,
+        weights=weights.pointer,
         bias=bias and code.dense(bias),
+        scales=scales and code.dense(scales),
+        zero=zero,
         c=target,
         rank=len(dims),
         rows=dims,
         a_strides=a_strides,
         c_strides=c_strides,
-        tap_rank=len(taps),
-        taps=taps,
-        tap_strides=tap_strides,
-        run=run,
+        tap_rank=len(depth.taps),
+        taps=depth.taps,
+        tap_strides=depth.strides,
+        run=depth.run,
         columns=target.dims[-1] // groups,
         groups=groups,
         finish=finish,
     )
 
 
-def _by_matrix(code: Emitter, a: View, b: View, bias: View | None = None) -> KernelResult:
+def by_matrix(code: Emitter, a: View, b: View, bias: View | None = None) -> KernelResult:
     def write(target: View, finish: Task | None) -> None:
         rows, weights = with_dense_rows(code, a), packed(code, b.unsqueezed(0))
         multiply(code, target, rows, weights, bias, finish)
 
-    return KernelResult(a.dtype, (*a.dims[:-1], b.dims[1]), range(a.rank), write)
+    dims = (*a.dims[:-1], b.dims[1])
+    return KernelResult(a.dtype, dims, range(a.rank), write, needs_target=False)
 
 
 def in_batch(batch: Sequence[Dim], **matrices: View) -> dict[str, Argument]:
@@ -123,7 +117,7 @@ class BatchedProduct(KernelResult):
         def write(target: View, finish: Task | None) -> None:
             fields = in_batch(a.dims[:-2], a=a, b=b, c=target)
             sizes = {"rows": a.dims[-2], "depth": a.dims[-1], "columns": b.dims[-1]}
-            code.kernel("product", "batched_product", **fields, **sizes, finish=finish)
+            code.kernel("batched", "batched_product", **fields, **sizes, finish=finish)
 
         super().__init__(a.dtype, (*a.dims[:-1], b.dims[-1]), range(a.rank), write)
         self.a, self.b = a, b
@@ -184,23 +178,4 @@ def product_of(code: Emitter, a: View, b: View, order: tuple[int, ...] | None = 
         return _in_batches(code, a, b, order)
     while a.rank < b.rank:
         a = a.unsqueezed(0)
-    return _by_matrix(code, a, b.permuted((b.rank - 2, b.rank - 1)))
-
-
-@emits("Gemm")
-def gemm(node: Node, code: Emitter) -> Operand:
-    a, b = (
-        code.view(value).permuted((1, 0) if node.attributes.get(name) else (0, 1))
-        for value, name in zip(node.inputs, ("transA", "transB"))
-    )
-    alpha, beta = (node.attributes.get(name, 1.0) for name in ("alpha", "beta"))
-    c = code.optional(node, 2) if beta else None
-    if c and (alpha, beta, c.dims, c_type(a.dtype)) == (1, 1, b.dims[1:], "float"):
-        require_same_depth(code, a.dims[-1], b)
-        return _by_matrix(code, a, b, c)
-    result = product_of(code, a, b)
-    if alpha != 1:
-        result = Term(code, a.dtype, result.dims, f"{c_number(alpha, a.dtype)} * {{0}}", result)
-    if c is None:
-        return result
-    return Term(code, a.dtype, result.dims, f"{{0}} + {c_number(beta, a.dtype)} * {{1}}", result, c)
+    return by_matrix(code, a, b.permuted((b.rank - 2, b.rank - 1)))

@@ -13,7 +13,8 @@ from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.terms import Term, write_into
 from onnxwright._native.codegen.views import View
 from onnxwright._native.operators.activations import formula_of, function_named, parameters_of
-from onnxwright._native.operators.products import multiply, packed, with_dense_rows
+from onnxwright._native.operators.packing import Packed, packed
+from onnxwright._native.operators.products import multiply, with_dense_rows
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 
@@ -59,7 +60,7 @@ class _Direction:
         for state, initial in zip(self.states, states):
             code.copy(state, initial) if initial else code.fill(state, 0)
 
-    def _packed(self, rows: View) -> View:
+    def _packed(self, rows: View) -> Packed:
         return packed(self.code, rows.permuted((1, 0)).unsqueezed(0))
 
     def _recur(self, part: int, state: View) -> View:

@@ -33,7 +33,7 @@ for (int64_t row = begin; row < end; row++) {{
         const {element} *from = source + offsets[i];
         OW_INDEPENDENT for (int64_t j = 0; j < inner; j++) to[i * inner + j] = from[j];
     }}
-    ow_finish_range(finish, row * count * inner, (row + 1) * count * inner);
+    ow_finish_range(finish, row * count * inner, (row + 1) * count * inner, to);
 }}
 """
 
@@ -66,7 +66,7 @@ for (int64_t item = begin; item < end;) {{
             }}
         }}
     }}
-    ow_finish_range(finish, item * inner, (item + stop - first) * inner);
+    ow_finish_range(finish, item * inner, (item + stop - first) * inner, y + item * inner);
     item += stop - first;
 }}
 """

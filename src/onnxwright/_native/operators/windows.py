@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from onnxwright._dims import Dim, at_least, maximum
-from onnxwright._ir import Node, Shape
+from onnxwright._ir import Node, Shape, dtypes
 from onnxwright._native.codegen.code import Raw, Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
+from onnxwright._native.codegen.quantized import Bytes, as_bytes, on_one_grid
 from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.strides import times
 from onnxwright._native.codegen.terms import write_into
@@ -61,7 +63,9 @@ def with_channels_innermost(code: Emitter, x: Operand) -> View:
     return view if is_fit else code.dense(view, channels_last(view.rank))
 
 
-def zero_padded(code: Emitter, x: Operand, before: Shape, after: Shape) -> View:
+def zero_padded(
+    code: Emitter, x: Operand, before: Shape, after: Shape, zero: View | None = None
+) -> View:
     """With the channels innermost. No amount may be negative."""
     if all(amount == 0 for amount in before + after):
         return with_channels_innermost(code, x)
@@ -69,8 +73,9 @@ def zero_padded(code: Emitter, x: Operand, before: Shape, after: Shape) -> View:
     result = inner = code.allocate(x.dtype, (*x.dims[:2], *sizes), channels_last(len(x.dims)))
     for axis, (size, front, back) in enumerate(zip(x.dims[2:], before, after), 2):
         for first, length in ((0, front), (front + size, back)):
+            margin = inner.sliced(axis, first, length)
             if length != 0:
-                code.fill(inner.sliced(axis, first, length), 0)
+                code.copy(margin, zero.stretched(margin.dims)) if zero else code.fill(margin, 0)
         inner = inner.sliced(axis, front, size)
     write_into(code, inner, x)
     return result
@@ -84,31 +89,47 @@ def windows_of(padded: View, geometry: Geometry, counts: Shape) -> View:
     return replace(padded, dims=dims, strides=(batch, *strides, channel))
 
 
+def by_filter(weights: View, groups: int) -> View:
+    """A convolution's weights with the axes groups, taps, channels and filters."""
+    grouped = weights.split(0, groups, weights.dims[0] // groups)
+    return grouped.permuted((0, *range(3, grouped.rank), 2, 1))
+
+
+def is_depthwise(channels: Dim, groups: int, dims: Shape) -> bool:
+    """`dims` are those of the result."""
+    return groups > 1 and channels == dims[1] == groups and len(dims) - 2 <= MOST_SPATIAL_AXES
+
+
 def each_channel(
     code: Emitter,
     kind: str,
-    source: Operand,
+    source: Operand | Bytes,
     geometry: Geometry,
     dims: Shape,
     weights: View | None = None,
     bias: View | None = None,
+    scales: View | None = None,
 ) -> KernelResult:
-    """`kind` is one of those in `kernels/window.h`."""
+    """`kind` is one of those in `kernels/window.h`. Bytes need `scales`, and give floats."""
     missing = MOST_SPATIAL_AXES - len(geometry.kernel)
     if missing < 0:
         raise Unsupported(f"It has more than {MOST_SPATIAL_AXES} spatial axes.")
-    x = with_channels_innermost(code, source)
+    given = source if isinstance(source, Bytes) else None
+    x = with_channels_innermost(code, source.integers if isinstance(source, Bytes) else source)
+    kernel = "byte_window" if given else "window"
 
     def write(target: View, finish: Task | None) -> None:
         entries = {"sizes": x.dims[2:], "counts": dims[2:], **geometry._asdict()}
         code.kernel(
-            "window",
-            "window",
+            kernel,
+            kernel,
             kind=Raw("int", kind),
             x=x,
             weights=weights and code.dense(weights),
             bias=bias and code.dense(bias),
             y=target,
+            zero=given.zero_argument(code) if given else None,
+            scales=scales and code.dense(scales),
             batch=dims[0],
             channels=dims[1],
             x_strides=(x.strides[0], *[0] * missing, *x.strides[2:]),
@@ -116,12 +137,17 @@ def each_channel(
             **{n: (*[int(n not in ("before", "after"))] * missing, *e) for n, e in entries.items()},
         )
 
-    return KernelResult(source.dtype, dims, channels_last(len(dims)), write)
+    dtype = dtypes.FLOAT if given else x.dtype
+    return KernelResult(dtype, dims, channels_last(len(dims)), write, needs_target=False)
 
 
 @emits("MaxPool", "AveragePool")
 def pool(node: Node, code: Emitter) -> KernelResult:
-    x, dims = code.view(node.inputs[0]), code.shape(node.output)
+    x, dims = code.operand(node.inputs[0]), code.shape(node.output)
     geometry = Geometry.of(node, node.attributes["kernel_shape"], x.dims[2:], dims[2:])
     mean = "OW_MEAN_WITH_PADDING" if node.attributes.get("count_include_pad") else "OW_MEAN"
-    return each_channel(code, "OW_MAXIMUM" if node.op == "MaxPool" else mean, x, geometry, dims)
+    kind, grid = "OW_MAXIMUM" if node.op == "MaxPool" else mean, on_one_grid(x)
+    if grid and grid.scale.is_constant and 0 < grid.scale.array() < math.inf:
+        source, scales = as_bytes(code, grid.integers, grid.zero), grid.scale.stretched(dims[1:2])
+        return each_channel(code, kind, source, geometry, dims, scales=scales)
+    return each_channel(code, kind, x, geometry, dims)

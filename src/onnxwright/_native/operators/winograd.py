@@ -1,23 +1,23 @@
-"""The convolutions for `kernels/winograd.c`, and their weights."""
+"""The convolutions for `kernels/winograd.c`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from onnxwright._dims import evaluate, symbols
-from onnxwright._ir import Array, Shape, dtypes
+from onnxwright._ir import Shape
 from onnxwright._native.codegen.code import Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand
 from onnxwright._native.codegen.emitter import Emitter
 from onnxwright._native.codegen.views import View, channels_last
 from onnxwright._native.cpu import Cpu
-from onnxwright._native.operators.products import panels
-from onnxwright._native.operators.windows import Geometry, with_channels_innermost
+from onnxwright._native.operators.packing import packed
+from onnxwright._native.operators.windows import Geometry, by_filter, with_channels_innermost
 
-_POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+_TILES = (2, 4)
+_MOST_DEPTH_TAPS = 16
 _LEAST_CHANNELS = 8
 _USUAL_SIZES = {2: 256, 3: 64}
 """Of an image's and a volume's open axes."""
@@ -29,6 +29,7 @@ def best_tile(weights: View, geometry: Geometry, dims: Shape, cpu: Cpu) -> int |
         weights.is_constant
         and len(geometry.kernel) in _USUAL_SIZES
         and geometry.kernel[-2:] == (3, 3)
+        and geometry.kernel[0] in range(1, _MOST_DEPTH_TAPS + 1)
         and set(geometry.strides + geometry.dilations) == {1}
     ):
         return None
@@ -48,20 +49,8 @@ def best_tile(weights: View, geometry: Geometry, dims: Shape, cpu: Cpu) -> int |
         work = tiles * (depth * filters / 2 + transforms) / cpu.lanes
         return float((tile + 2) ** 2 * (work + 1.5 * depth * filters))
 
-    best = min((1, *_POINTS), key=cycles)
+    best = min((1, *_TILES), key=cycles)
     return best if best > 1 else None
-
-
-def _transformed(weights: Array, tile: int, cpu: Cpu) -> Iterator[Array]:
-    points = _POINTS[tile]
-    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    rows.append(np.array([0.0, 0.0, 1.0]))
-    filters, channels = weights.shape[:2]
-    taps = weights.reshape(filters, channels, -1, 9).transpose(3, 2, 1, 0).astype(np.float64, "C")
-    for down in rows:
-        for across in rows:
-            matrix = np.einsum("t,t...->...", np.outer(down, across).ravel(), taps)
-            yield from panels(matrix.astype(np.float32).reshape(1, -1, filters), cpu)
 
 
 def by_winograd(
@@ -76,15 +65,12 @@ def by_winograd(
     x, flat = with_channels_innermost(code, source), 5 - len(dims)
 
     def write(target: View, finish: Task | None) -> None:
-        pointer = code.weights.once(
-            (weights, tile), "winograd", lambda: _transformed(weights.array(), tile, code.cpu)
-        )
         code.kernel(
             "winograd",
             "winograd",
             x=x,
             bias=bias and code.dense(bias),
-            weights=View.dense(dtypes.FLOAT, pointer, ()),
+            weights=packed(code, by_filter(weights, 1)).pointer,
             y=target,
             tile=tile,
             batch=dims[0],
@@ -98,4 +84,4 @@ def by_winograd(
             finish=finish,
         )
 
-    return KernelResult(source.dtype, dims, channels_last(len(dims)), write)
+    return KernelResult(source.dtype, dims, channels_last(len(dims)), write, needs_target=False)

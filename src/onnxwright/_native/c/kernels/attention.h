@@ -10,9 +10,7 @@ typedef struct {
     int64_t rank;
     const int64_t *batch, *q_strides, *k_strides, *v_strides, *y_strides; /* As for a product. */
     int64_t rows, depth, keys, columns;
-    float *blocks; /* [threads][block_rows][keys] */
-    int64_t block_rows;
-    /* Around the softmax. The range counts in all scores, and lies at the worker's block. */
+    /* Around the softmax. They work in place, and their range counts in all scores. */
     ow_finish before, after;
 } ow_attention_with;
 

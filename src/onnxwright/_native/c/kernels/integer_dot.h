@@ -23,7 +23,13 @@ typedef __m128i ow_register;
 typedef int32_t ow_integers __attribute__((vector_size(4 * OW_LANES)));
 typedef int16_t ow_shorts __attribute__((vector_size(4 * OW_LANES)));
 typedef uint16_t ow_unsigned_shorts __attribute__((vector_size(4 * OW_LANES)));
-typedef uint8_t ow_lane_bytes __attribute__((vector_size(OW_LANES)));
+
+/* Or else GCC copies each sum from one register to another in every step of a loop. */
+#if defined(__x86_64__) && !defined(__clang__)
+#define OW_IN_REGISTER(sum) __asm__("" : "+v"(sum))
+#else
+#define OW_IN_REGISTER(sum) (void)(sum)
+#endif
 
 OW_INLINE ow_integers ow_load_integers(const void *at) {
     ow_integers v;
@@ -102,19 +108,18 @@ OW_INLINE ow_integers ow_dot_small_pairs(ow_integers sums, ow_integers a, ow_int
 
 OW_INLINE ow_vector ow_to_floats(ow_integers v) { return __builtin_convertvector(v, ow_vector); }
 
-/* NaN gives `low`. */
-OW_INLINE ow_vector ow_vclamp(ow_vector v, ow_vector low, ow_vector high) {
-#ifdef OW_X86
-    return OW_X86(min_ps)(OW_X86(max_ps)(v, low), high);
-#else
-    v = ow_vmax(v, low);
-    return ow_select(v < high, v, high);
-#endif
+/* Byte `INDEX` of each lane's four, with its sign. */
+OW_INLINE ow_integers ow_signed_byte(ow_integers quads, const int INDEX) {
+    const int above = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? INDEX : 3 - INDEX;
+    return (ow_integers)((ow_words)quads << 8 * above) >> 24;
 }
 
 /* The first `count` bytes, one to a lane. The other lanes are 0. */
 OW_INLINE ow_integers ow_load_bytes(const uint8_t *at, int count) {
 #if OW_LANES == 16
+    if (__builtin_constant_p(count) && count == OW_LANES) {
+        return (ow_integers)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)at));
+    }
     return (ow_integers)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((1u << count) - 1, at));
 #else
     uint8_t bytes[OW_LANES] = {0};
@@ -127,35 +132,36 @@ OW_INLINE ow_integers ow_load_bytes(const uint8_t *at, int count) {
 #endif
 }
 
-/* Store (rint(v) + zero) ^ flip for the first `count` lanes of up to four vectors. Each sum must
- * lie from 0 to 255. A `flip` of 128 makes signed bytes of them. */
-OW_INLINE void ow_store_rounded(uint8_t *at, const int VECTORS, const ow_vector *v, int zero,
-                                int flip, int count) {
-#ifdef OW_X86
-    ow_register whole[4], pairs[2];
-    OW_UNROLLED for (int i = 0; i < 4; i++) whole[i] = OW_X86(cvtps_epi32)(v[i % VECTORS]);
-    OW_UNROLLED for (int i = 0; i < 2; i++) {
-        pairs[i] = OW_X86(packs_epi32)(whole[2 * i], whole[2 * i + 1]);
-        pairs[i] = OW_X86(add_epi16)(pairs[i], OW_X86(set1_epi16)((short)zero));
-    }
-    ow_register bytes = OW_X86(packus_epi16)(pairs[0], pairs[1]) ^ OW_X86(set1_epi8)((char)flip);
-    /* Packing works within each 128 bits. */
+OW_INLINE void ow_store_low_bytes(int8_t *at, ow_integers v) {
 #if OW_LANES == 16
-    const ow_integers order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    bytes = _mm512_permutexvar_epi32((__m512i)order, bytes);
-    return _mm512_mask_storeu_epi8(at, ~0ull >> (64 - count), bytes);
+    _mm_storeu_si128((__m128i *)at, _mm512_cvtepi32_epi8((__m512i)v));
 #elif OW_LANES == 8
-    bytes = _mm256_permutevar8x32_epi32(bytes, (__m256i)(ow_integers){0, 4, 1, 5, 2, 6, 3, 7});
-#endif
+    const __m256i low = (__m256i)(v & 255);
+    const __m128i shorts =
+        _mm_packs_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+    _mm_storel_epi64((__m128i *)at, _mm_packus_epi16(shorts, shorts));
 #else
-    ow_lane_bytes bytes[4];
-    OW_UNROLLED for (int i = 0; i < VECTORS; i++) {
-        ow_integers whole = ((ow_integers)(v[i] + OW_ROUNDER) + zero) ^ flip;
-        bytes[i] = __builtin_convertvector(whole, ow_lane_bytes);
-    }
+    OW_UNROLLED for (int i = 0; i < OW_LANES; i++) at[i] = (int8_t)v[i];
 #endif
-    if (count == VECTORS * OW_LANES) memcpy(at, &bytes, VECTORS * OW_LANES);
-    else memcpy(at, &bytes, count);
+}
+
+OW_INLINE ow_integers ow_integer_max(ow_integers a, ow_integers b) {
+#if OW_LANES > 4
+    return (ow_integers)OW_X86(max_epi32)((ow_register)a, (ow_register)b);
+#else
+    return (ow_integers)ow_select(a > b, (ow_vector)a, (ow_vector)b);
+#endif
+}
+
+OW_INLINE int32_t ow_integer_lane_max(ow_integers v) {
+    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
+        v = ow_integer_max(OW_SHUFFLE(v, v, OW_ZIP_LOW), OW_SHUFFLE(v, v, OW_ZIP_HIGH));
+    }
+    return v[0];
+}
+
+OW_INLINE ow_integers ow_load_signed_bytes(const int8_t *at) {
+    return (ow_load_bytes((const uint8_t *)at, OW_LANES) ^ 128) - 128;
 }
 
 #endif

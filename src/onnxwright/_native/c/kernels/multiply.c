@@ -4,6 +4,10 @@
 
 /* The depth that is summed in registers. So much of a panel stays cached while the rows pass. */
 #define MOST_DEPTH 384
+#define MOST_DECODED_DEPTH 128
+
+/* So few rows are multiplied one by one as the weights are decoded. */
+#define MOST_SINGLE_ROWS 2
 
 #define MOST_ROWS 8
 
@@ -13,18 +17,21 @@ typedef struct {
     const float *a, *weights, *bias;
     float *c;
     const int64_t *taps;
-    int64_t tap_count, run;
+    int64_t tap_count, run, strip_step;
     int last_lanes, continues;
-} strip;
+    /* The weights that come next, to be fetched meanwhile: a strip in each step. */
+    const char *ahead;
+    int64_t ahead_step;
+} part;
 
-/* `ahead` is memory to fetch meanwhile, a line for each step. */
-OW_INLINE void tile(const int ROWS, const int VECTORS, const strip *s, int64_t row,
-                    const char *ahead) {
+/* `fetched` is memory to fetch meanwhile, a line for each step. */
+OW_INLINE void tile(const int ROWS, const int VECTORS, const part *s, int64_t row,
+                    const char *fetched) {
     /* With few sums, two chains of additions hide their latency. */
     const int CHAINS = ROWS * VECTORS <= 4 ? 2 : 1;
     ow_vector sums[MOST_ROWS][OW_PANEL_VECTORS], spare[4];
     const float *a[MOST_ROWS], *w = s->weights;
-    const int64_t *c_rows = s->block->c_rows + row;
+    const int64_t *c_rows = s->block->c_rows + row, step = s->strip_step;
     OW_UNROLLED for (int r = 0; r < ROWS; r++) a[r] = s->a + s->block->a_rows[row + r];
     OW_UNROLLED for (int v = 0; v < VECTORS; v++) {
         int lanes = v == VECTORS - 1 ? s->last_lanes : OW_LANES;
@@ -37,18 +44,22 @@ OW_INLINE void tile(const int ROWS, const int VECTORS, const strip *s, int64_t r
     OW_UNROLLED for (int i = 0; i < 4; i++) spare[i] = ow_splat(0);
     for (int64_t tap = 0; tap < s->tap_count; tap++) {
         int64_t k = s->taps[tap], stop = k + s->run;
-        for (; CHAINS == 2 && k + 1 < stop; k += 2, w += 2 * VECTORS * OW_LANES) {
+        const char *const ahead = fetched + 64 * (tap * s->run - k);
+        for (; CHAINS == 2 && k + 1 < stop; k += 2, w += 2 * OW_STRIP) {
             OW_UNROLLED for (int i = 0; i < ROWS * VECTORS; i++) {
                 int r = i / VECTORS, v = i % VECTORS;
-                sums[r][v] = ow_vfma(ow_splat(a[r][k]), ow_load(w + v * OW_LANES), sums[r][v]);
-                ow_vector next = ow_load(w + (VECTORS + v) * OW_LANES);
+                const float *at = w + OW_VECTOR_AT(v, step, 1);
+                sums[r][v] = ow_vfma(ow_splat(a[r][k]), ow_load(at), sums[r][v]);
+                ow_vector next = ow_load(at + OW_STRIP);
                 spare[i % 4] = ow_vfma(ow_splat(a[r][k + 1]), next, spare[i % 4]);
             }
         }
-        _Pragma("GCC unroll 1") for (; k < stop; k++, w += VECTORS * OW_LANES) {
+        _Pragma("GCC unroll 1") for (; k < stop; k++, w += OW_STRIP) {
             ow_vector column[OW_PANEL_VECTORS];
-            OW_UNROLLED for (int v = 0; v < VECTORS; v++) column[v] = ow_load(w + v * OW_LANES);
-            if (VECTORS == OW_PANEL_VECTORS) __builtin_prefetch(ahead, 0, 2), ahead += 64;
+            OW_UNROLLED for (int v = 0; v < VECTORS; v++) {
+                column[v] = ow_load(w + OW_VECTOR_AT(v, step, 1));
+            }
+            if (VECTORS == OW_PANEL_VECTORS) __builtin_prefetch(ahead + 64 * k, 0, 2);
             OW_UNROLLED for (int r = 0; r < ROWS; r++) {
                 ow_vector x = ow_splat(a[r][k]);
                 OW_UNROLLED for (int v = 0; v < VECTORS; v++) {
@@ -70,12 +81,11 @@ OW_INLINE void tile(const int ROWS, const int VECTORS, const strip *s, int64_t r
     }
 }
 
-OW_INLINE void tiles(const int VECTORS, const strip *s) {
+OW_INLINE void tiles(const int VECTORS, const part *s) {
     const int TALL = 2 * VECTORS <= OW_PANEL_VECTORS;
-    /* The first tiles fetch the weights of the next strip, which follow these. */
-    int64_t steps = s->tap_count * s->run, bytes = steps * VECTORS * OW_LANES * 4, fetched = 0;
-    for (int64_t row = 0, rows = s->block->rows; row < rows; fetched += 64 * steps) {
-        const char *ahead = (const char *)s->weights + (fetched < bytes ? bytes + fetched : 0);
+    /* The first tiles each fetch a strip of the next part. */
+    for (int64_t row = 0, rows = s->block->rows, turn = 0; row < rows; turn++) {
+        const char *ahead = s->ahead + ow_min(turn, OW_PANEL_STRIPS - 1) * s->ahead_step;
         int64_t left = rows - row;
         /* A tile of one or two rows is slow, so the last two share what is left. */
         int count = (int)(left <= 6 ? left : left < 10 ? (left + 1) / 2 : 6);
@@ -92,33 +102,34 @@ OW_INLINE void tiles(const int VECTORS, const strip *s) {
     }
 }
 
-static void tiles_1(const strip *s) { tiles(1, s); }
-static void tiles_2(const strip *s) { tiles(2, s); }
+static void tiles_1(const part *s) { tiles(1, s); }
+static void tiles_2(const part *s) { tiles(2, s); }
 #if OW_PANEL_VECTORS == 4
-static void tiles_3(const strip *s) { tiles(3, s); }
-static void tiles_4(const strip *s) { tiles(4, s); }
-static void (*const tiles_of[])(const strip *) = {tiles_1, tiles_2, tiles_3, tiles_4};
+static void tiles_3(const part *s) { tiles(3, s); }
+static void tiles_4(const part *s) { tiles(4, s); }
+static void (*const tiles_of[])(const part *) = {tiles_1, tiles_2, tiles_3, tiles_4};
 #else
-static void (*const tiles_of[])(const strip *) = {tiles_1, tiles_2};
+static void (*const tiles_of[])(const part *) = {tiles_1, tiles_2};
 #endif
 
 /* Vectors run along the depth. OW_LANES sums are added up across their lanes together. */
 OW_INLINE void dot_products(const int COLUMNS, const ow_block *block) {
     const int ROWS = OW_LANES / COLUMNS > MOST_ROWS ? MOST_ROWS : OW_LANES / COLUMNS;
-    const int64_t run = block->run, depth = block->tap_count * run;
+    const int64_t run = block->run, depth = block->weights->depth;
+    const float *const all = (const float *)block->weights->data + block->first_column * depth;
     for (int64_t row = 0; row < block->rows; row += ROWS) {
         const int count = (int)ow_min(ROWS, block->rows - row);
         const float *a[MOST_ROWS];
         ow_vector sums[OW_LANES], weights[OW_NARROW];
         OW_UNROLLED for (int r = 0; r < ROWS; r++) {
-            a[r] = block->a + block->a_rows[row + (r < count ? r : 0)];
+            a[r] = (const float *)block->a + block->a_rows[row + (r < count ? r : 0)];
         }
         OW_UNROLLED for (int i = 0; i < OW_LANES; i++) sums[i] = ow_splat(0);
         for (int64_t tap = 0; tap < block->tap_count; tap++) {
             for (int64_t k = 0; k < run; k += OW_LANES) {
                 const int lanes = (int)ow_min(OW_LANES, run - k);
                 OW_UNROLLED for (int c = 0; c < COLUMNS; c++) {
-                    weights[c] = ow_load_first(block->weights + c * depth + tap * run + k, lanes);
+                    weights[c] = ow_load_first(all + c * depth + tap * run + k, lanes);
                 }
                 OW_UNROLLED for (int r = 0; r < ROWS; r++) {
                     ow_vector x = ow_load_first(a[r] + block->taps[tap] + k, lanes);
@@ -137,7 +148,7 @@ OW_INLINE void dot_products(const int COLUMNS, const ow_block *block) {
         float totals[OW_LANES];
         ow_store(totals, sums[0]);
         for (int r = 0; r < count; r++) {
-            float *line = block->c + block->c_rows[row + r];
+            float *line = (float *)block->c + block->c_rows[row + r];
             OW_UNROLLED for (int c = 0; c < COLUMNS; c++) {
                 line[c] = totals[r * COLUMNS + c] + (block->bias ? block->bias[c] : 0);
             }
@@ -147,37 +158,77 @@ OW_INLINE void dot_products(const int COLUMNS, const ow_block *block) {
 
 static void multiply_narrow(const ow_block *block) {
     if (block->columns == 1) dot_products(1, block);
-#if OW_NARROW >= 2
     if (block->columns == 2) dot_products(2, block);
-#endif
-#if OW_NARROW == 4
     if (block->columns == 3) dot_products(3, block);
     if (block->columns == 4) dot_products(4, block);
-#endif
+}
+
+static void multiply_single_rows(const ow_block *b) {
+    for (int64_t column = 0; column < b->columns; column += OW_STRIP) {
+        for (int64_t row = 0; row < b->rows; row++) {
+            const float *a = (const float *)b->a + b->a_rows[row] + b->taps[0];
+            float sums[OW_STRIP], *c = (float *)b->c + b->c_rows[row] + column;
+            const int64_t strip = (b->first_column + column) / OW_STRIP;
+            b->weights->format->multiply_row(sums, a, b->run, b->weights, strip);
+            for (int at = 0; at < OW_STRIP && column + at < b->columns; at += OW_LANES) {
+                const int lanes = (int)ow_min(OW_LANES, b->columns - column - at);
+                ow_vector sum = ow_load(sums + at);
+                if (b->bias) sum += ow_load_first(b->bias + column + at, lanes);
+                ow_store_first(c + at, sum, lanes);
+            }
+        }
+    }
 }
 
 static int64_t even_part(int64_t whole, int64_t most) {
     return whole <= most ? ow_max(whole, 1) : ow_ceil_divide(whole, ow_ceil_divide(whole, most));
 }
 
+/* The rows from `first` on of the panel that starts at `column`. */
+static void multiply_part(part *s, int64_t column, int64_t first, int vectors) {
+    const ow_packed *w = s->block->weights;
+    const int64_t strip = column / OW_STRIP, stop = first + s->tap_count * s->run;
+    const int is_last = stop >= s->block->tap_count * s->block->run;
+    const int64_t next = strip * w->depth + (is_last ? OW_PANEL_STRIPS * w->depth : stop);
+    s->ahead = (const char *)w->data + next * OW_STRIP * w->bits / 8;
+    s->ahead_step = w->depth * OW_STRIP * w->bits / 8;
+    if (!w->format) {
+        s->strip_step = w->depth * OW_STRIP;
+        s->weights = (const float *)w->data + strip * s->strip_step + first * OW_STRIP;
+        s->weights += column % OW_STRIP;
+        return tiles_of[vectors - 1](s);
+    }
+    _Alignas(64) float decoded[OW_PANEL_STRIPS * (MOST_DECODED_DEPTH + 2 * OW_UNIT) * OW_STRIP];
+    const int64_t start = first / OW_UNIT * OW_UNIT, count = ow_rounded_up(stop, OW_UNIT) - start;
+    s->strip_step = count * OW_STRIP;
+    for (int i = 0; i * OW_STRIP < vectors * OW_LANES; i++) {
+        w->format->decode(decoded + i * s->strip_step, w, strip + i, start, count);
+    }
+    s->weights = decoded + (first - start) * OW_STRIP + column % OW_STRIP;
+    tiles_of[vectors - 1](s);
+}
+
 void ow_multiply(const ow_block *block) {
     if (block->all_columns <= OW_NARROW) return multiply_narrow(block);
-    int64_t run_part = even_part(block->run, MOST_DEPTH);
-    int64_t tap_part = 1;
-    if (run_part == block->run) tap_part = even_part(block->tap_count, MOST_DEPTH / run_part);
-    strip s = {.block = block, .weights = block->weights};
+    const int is_decoded = block->weights->format != NULL;
+    if (is_decoded && block->rows <= MOST_SINGLE_ROWS && block->tap_count == 1) {
+        return multiply_single_rows(block);
+    }
+    const int64_t most = is_decoded ? MOST_DECODED_DEPTH : MOST_DEPTH;
+    int64_t run_part = even_part(block->run, most), tap_part = 1;
+    if (run_part == block->run) tap_part = even_part(block->tap_count, most / run_part);
+    part s = {.block = block};
     for (int64_t column = 0; column < block->columns; column += OW_PANEL) {
         int width = (int)ow_min(OW_PANEL, block->columns - column);
         int vectors = (width + OW_LANES - 1) / OW_LANES;
-        s.c = block->c + column, s.bias = block->bias ? block->bias + column : NULL;
+        s.c = (float *)block->c + column, s.bias = block->bias ? block->bias + column : NULL;
         s.last_lanes = width - (vectors - 1) * OW_LANES, s.continues = 0;
         /* A depth of 0 still writes the bias. */
         for (int64_t tap = 0; tap < ow_max(block->tap_count, 1); tap += tap_part) {
             for (int64_t k = 0; k < ow_max(block->run, 1); k += run_part) {
-                s.a = block->a + k, s.run = ow_min(run_part, block->run - k);
+                s.a = (const float *)block->a + k, s.run = ow_min(run_part, block->run - k);
                 s.taps = block->taps + tap, s.tap_count = ow_min(tap_part, block->tap_count - tap);
-                tiles_of[vectors - 1](&s);
-                s.weights += s.tap_count * s.run * vectors * OW_LANES;
+                multiply_part(&s, block->first_column + column, tap * block->run + k, vectors);
                 s.bias = NULL, s.continues = 1;
             }
         }
@@ -185,7 +236,7 @@ void ow_multiply(const ow_block *block) {
 }
 
 void ow_multiply_rows(float *c, int64_t c_step, const float *a, int64_t a_step, int64_t rows,
-                      const float *weights, int64_t depth, int64_t columns) {
+                      const float *weights, int64_t packed_depth, int64_t depth, int64_t columns) {
     int64_t a_rows[OW_MOST_BLOCK_ROWS], c_rows[OW_MOST_BLOCK_ROWS];
     for (int64_t row = 0; row < rows; row++) a_rows[row] = row * a_step, c_rows[row] = row * c_step;
     ow_multiply(&(ow_block){
@@ -197,13 +248,13 @@ void ow_multiply_rows(float *c, int64_t c_step, const float *a, int64_t a_step, 
         .rows = rows,
         .tap_count = 1,
         .run = depth,
-        .weights = weights,
+        .weights = &(ow_packed){.data = weights, .depth = packed_depth, .bits = 32},
         .columns = columns,
         .all_columns = columns,
     });
 }
 
-void ow_pack_panels(float *packed, const float *matrix, int64_t depth, int64_t columns,
+void ow_pack_strips(float *packed, const float *matrix, int64_t depth, int64_t columns,
                     int64_t row_stride, int64_t column_stride) {
     if (columns <= OW_NARROW) {
         for (int64_t c = 0; c < columns; c++) {
@@ -214,25 +265,28 @@ void ow_pack_panels(float *packed, const float *matrix, int64_t depth, int64_t c
         return;
     }
     for (int64_t column = 0; column < columns; column += OW_LANES) {
-        int64_t first = column / OW_PANEL * OW_PANEL;
-        int64_t width = ow_whole_vectors(ow_min(OW_PANEL, columns - first));
         int lanes = (int)ow_min(OW_LANES, columns - column);
-        float *to = packed + first * depth + column - first;
+        float *to = packed + OW_VECTOR_AT(column / OW_LANES, depth * OW_STRIP, 1);
         const float *from = matrix + column * column_stride;
         if (column_stride == 1) {
             for (int64_t k = 0; k < depth; k++) {
-                ow_store(to + k * width, ow_load_first(from + k * row_stride, lanes));
+                ow_store(to + k * OW_STRIP, ow_load_first(from + k * row_stride, lanes));
             }
         } else if (row_stride == 1) {
             for (int64_t k = 0; k < depth; k += OW_LANES) {
                 int deep = (int)ow_min(OW_LANES, depth - k);
-                ow_transpose_tile(to + k * width, width, OW_LANES, from + k, column_stride, lanes,
-                                  deep);
+                if (deep == OW_LANES && lanes == OW_LANES) {
+                    ow_transpose_tile(to + k * OW_STRIP, OW_STRIP, OW_LANES, from + k,
+                                      column_stride, OW_LANES, OW_LANES);
+                } else {
+                    ow_transpose_tile(to + k * OW_STRIP, OW_STRIP, OW_LANES, from + k,
+                                      column_stride, lanes, deep);
+                }
             }
         } else {
             for (int64_t k = 0; k < depth; k++) {
                 for (int i = 0; i < OW_LANES; i++) {
-                    to[k * width + i] = i < lanes ? from[k * row_stride + i * column_stride] : 0;
+                    to[k * OW_STRIP + i] = i < lanes ? from[k * row_stride + i * column_stride] : 0;
                 }
             }
         }

@@ -3,11 +3,16 @@
 #ifndef OW_PRODUCT_H
 #define OW_PRODUCT_H
 
-#include "runtime.h"
+#include "kernels/packed.h"
 
 typedef struct {
-    const float *a, *weights, *bias; /* The weights are packed, group after group. */
-    float *c;
+    ow_multiplier *multiply;
+    const void *a;
+    int64_t a_bytes;          /* Of one element. */
+    const ow_packed *weights; /* Group after group. */
+    const float *bias, *scales;
+    int64_t zero;
+    void *c; /* May be NULL, if there is an epilogue. */
     int64_t rank;
     const int64_t *rows, *a_strides, *c_strides;
     int64_t tap_rank;
@@ -18,26 +23,8 @@ typedef struct {
 
 void ow_product(ow_run *run, const ow_product_with *with);
 
-/* One product for each index of `batch`. The strides go on with the matrices' two axes. */
-typedef struct {
-    const float *a, *b;
-    float *c;
-    int64_t rank;
-    const int64_t *batch, *a_strides, *b_strides, *c_strides;
-    int64_t rows, depth, columns;
-    ow_finish finish;
-} ow_batched_product_with;
-
-void ow_batched_product(ow_run *run, const ow_batched_product_with *with);
-
-/* Pack weights that are known only at run time. The strides are of groups, rows and columns. */
-typedef struct {
-    float *packed;
-    const float *matrices;
-    int64_t groups, depth, columns;
-    const int64_t *strides;
-} ow_pack_with;
-
-void ow_pack(ow_run *run, const ow_pack_with *with);
+/* How many rows to multiply at once, so that there is a multiple of `least_blocks` blocks. */
+int64_t ow_block_rows(int64_t rows, int64_t row_floats, int64_t weight_floats,
+                      int64_t least_blocks);
 
 #endif

@@ -37,6 +37,13 @@ OW_INLINE float ow_float(uint32_t x) { return (union { uint32_t u; float f; }){.
 /* Adding this leaves the nearest integer in the low bits. */
 #define OW_ROUNDER 12582912.0f
 
+/* OW_ROUNDER plus the nearest integer between two small ones. A tie goes to the even one, and NaN
+ * to `low`. */
+OW_INLINE float ow_shifted_nearest(float x, float low, float high) {
+    x = x > low ? x : low;
+    return (x < high ? x : high) + OW_ROUNDER;
+}
+
 /* exp(x) / 2^n, where n is the integer nearest to x / ln 2. The polynomial is off by 3e-9. */
 #define OW_EXP_MANTISSA(type, fma, splat, x, n)                                               \
     ({                                                                                        \

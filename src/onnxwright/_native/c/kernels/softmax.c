@@ -31,6 +31,7 @@ void ow_softmax_rows(const void *context, int64_t begin, int64_t end, int worker
             for (int64_t i = 0; i < whole; i += OW_LANES) ow_store(y + i, ow_load(y + i) * share);
             ow_store_first(y + whole, last_power * share, lanes);
         }
+        ow_finish_range(w.finish, row * w.length, (row + 1) * w.length, y);
     }
 }
 

@@ -8,6 +8,7 @@ typedef struct {
     const float *x;
     float *y;
     int64_t rows, length, logarithmic;
+    ow_finish finish;
 } ow_softmax_with;
 
 void ow_softmax(ow_run *run, const ow_softmax_with *with);

@@ -76,6 +76,22 @@ OW_INLINE void ow_store_first(float *at, ow_vector v, int count) {
 #endif
 }
 
+OW_INLINE ow_vector ow_load_halves(const uint16_t *at) {
+#if OW_LANES == 16
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)at));
+#elif OW_LANES == 8
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)at));
+#elif defined(__aarch64__)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(at)));
+#else
+    const ow_words half = {at[0], at[1], at[2], at[3]}, size = half & 0x7fff;
+    const ow_words normal = (size << 13) + (112u << 23) + ((ow_words)(size >= 0x7c00) & 112u << 23);
+    const ow_vector small = __builtin_convertvector((ow_mask)size, ow_vector) * 0x1p-24f;
+    const ow_vector value = ow_select(size < 0x400, small, (ow_vector)normal);
+    return (ow_vector)((ow_words)value | (half & 0x8000) << 16);
+#endif
+}
+
 OW_INLINE ow_vector ow_vfma(ow_vector a, ow_vector b, ow_vector c) {
 #if OW_LANES == 16
     return _mm512_fmadd_ps(a, b, c);

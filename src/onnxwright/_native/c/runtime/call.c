@@ -69,6 +69,14 @@ void ow_bind_input(ow_workspace *workspace, int index, const void *data, const i
     workspace->inputs[index] = (ow_input){data, shape};
 }
 
+void ow_tick(ow_run *run, int call) {
+    ow_workspace *workspace = (ow_workspace *)run;
+    if (!workspace->profile) return;
+    const int64_t now = ow_nanoseconds();
+    workspace->profile[call] += now - workspace->last_tick;
+    workspace->last_tick = now;
+}
+
 void ow_output(ow_run *run, int index, const void *data, const int64_t *shape,
                const int64_t *strides) {
     const ow_port *port = &ow_model.outputs[index];

@@ -28,6 +28,8 @@ typedef struct ow_workspace {
     ow_input *inputs;
     ow_view *outputs;
     sigjmp_buf escape; /* Set by whoever starts the call. */
+    /* For a profile: the nanoseconds of each call of the plan, or NULL. */
+    int64_t *profile, last_tick;
     int error;
     char message[1024];
 } ow_workspace;
@@ -36,6 +38,9 @@ typedef struct ow_workspace {
 ow_workspace *ow_create_workspace(void);
 void ow_destroy_workspace(ow_workspace *workspace);
 _Noreturn void ow_run_out_of_memory(ow_workspace *workspace, int64_t bytes);
+/* Without data if memory is short. `colour` keeps slots that start on huge pages from meeting in the
+ * same cache sets. */
+ow_slot ow_allocate(int64_t capacity, int64_t colour);
 void *ow_reserve(ow_workspace *workspace, ow_slot *slot, int64_t bytes, bool keep);
 /* Fails if no tensor can have the shape. */
 int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int64_t *shape);
@@ -47,6 +52,9 @@ void ow_bind_input(ow_workspace *workspace, int index, const void *data, const i
                    const int64_t *strides);
 void ow_copy_output(ow_workspace *workspace, int index, void *target);
 
+/* derived.c */
+void ow_forget_derived(void);
+
 /* processor.c */
 /* NULL if none fits. It is chosen once. */
 const ow_variant *ow_chosen_variant(void);
@@ -55,6 +63,7 @@ const char *ow_processor_objection(void);
 
 /* machine.c */
 int ow_default_threads(void);
+int64_t ow_nanoseconds(void);
 /* As pthread_atfork, until the library is unloaded. */
 void ow_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 

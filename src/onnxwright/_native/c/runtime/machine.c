@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runtime/call.h"
@@ -33,6 +34,12 @@ int ow_default_threads(void) {
         remembered = ow_min(threads > 0 ? threads : ow_max(usable_cores(), 1), OW_MOST_THREADS);
     }
     return remembered;
+}
+
+int64_t ow_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
 #ifdef __GLIBC__

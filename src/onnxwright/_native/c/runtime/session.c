@@ -12,6 +12,11 @@ ONNXWRIGHT_API const char *ow_session_message(ow_workspace *workspace) {
     return workspace->message;
 }
 
+/* Later calls add their times to `profile`, until that is NULL. */
+ONNXWRIGHT_API void ow_session_profile(ow_workspace *workspace, int64_t *profile) {
+    workspace->profile = profile;
+}
+
 /* Apart from its caller, whose variables a jump may spoil. */
 __attribute__((noinline)) static void compute(ow_workspace *workspace, const int64_t *request,
                                               int64_t *shapes) {
@@ -20,6 +25,7 @@ __attribute__((noinline)) static void compute(ow_workspace *workspace, const int
         ow_bind_input(workspace, index, (const void *)(intptr_t)*request, request + 1, NULL);
         request += 1 + ow_model.inputs[index].rank;
     }
+    if (workspace->profile) workspace->last_tick = ow_nanoseconds();
     ow_chosen_variant()->graph(&workspace->run);
     for (int index = 0; index < ow_model.output_count; index++)
         for (int axis = 0; axis < ow_model.outputs[index].rank; axis++)

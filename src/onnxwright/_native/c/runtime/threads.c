@@ -8,7 +8,6 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "runtime/call.h"
 
@@ -59,12 +58,6 @@ static void relax(void) {
 #endif
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static void work(int self) {
     for (int turn = 0; turn < job.threads; turn++) {
         share *from = &shares[(self + turn) % job.threads];
@@ -83,18 +76,18 @@ static bool admits(uint64_t state, int self, uint64_t last_job) {
 }
 
 static void await_job(int self, uint64_t last_job) {
-    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    int64_t deadline = ow_nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned spins = 1; !stopping && !admits(door, self, last_job); spins++) {
         relax();
         if (spins % 256) continue;
-        if (nanoseconds() < deadline) {
+        if (ow_nanoseconds() < deadline) {
             sched_yield(); /* The caller may be waiting for this very core. */
             continue;
         }
         workers[self].asleep = true;
         if (!stopping && !admits(door, self, last_job)) sem_wait(&workers[self].alarm);
         workers[self].asleep = false;
-        deadline = nanoseconds() + SPIN_NANOSECONDS;
+        deadline = ow_nanoseconds() + SPIN_NANOSECONDS;
     }
 }
 

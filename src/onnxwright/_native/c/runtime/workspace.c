@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,9 +14,12 @@
 #define SLACK 256
 #define HUGE_PAGE ((int64_t)2 << 20)
 
+static atomic_int workspaces;
+
 ow_workspace *ow_create_workspace(void) {
     ow_workspace *workspace = calloc(1, sizeof *workspace);
     if (!workspace) return NULL;
+    workspaces++;
     workspace->inputs = calloc(ow_model.input_count + 1, sizeof(ow_input));
     workspace->input_copies = calloc(ow_model.input_count + 1, sizeof(ow_slot));
     workspace->outputs = calloc(ow_model.output_count + 1, sizeof(ow_view));
@@ -36,6 +40,13 @@ void ow_destroy_workspace(ow_workspace *workspace) {
     free(workspace->inputs);
     free(workspace->outputs);
     free(workspace);
+    workspaces--;
+}
+
+/* A workspace that is left may be in use by a thread that outlives the process's end. This runs
+ * after the destructor that frees the idle ones. */
+__attribute__((destructor(101))) static void free_shared(void) {
+    if (!workspaces) ow_forget_derived();
 }
 
 void ow_fail(ow_run *run, const char *format, ...) {
@@ -62,8 +73,7 @@ int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int
     ow_fail(run, "These inputs give a tensor more elements than can be addressed.");
 }
 
-/* `colour` keeps slots that start on huge pages from meeting in the same cache sets. */
-static ow_slot allocate(int64_t capacity, int64_t colour) {
+ow_slot ow_allocate(int64_t capacity, int64_t colour) {
     bool huge = capacity >= HUGE_PAGE;
     int64_t offset = huge ? colour % 16 * (4096 + 256) : 0, total = offset + capacity + SLACK;
     void *allocation;
@@ -83,8 +93,8 @@ void *ow_reserve(ow_workspace *workspace, ow_slot *slot, int64_t bytes, bool kee
         free(slot->allocation);
         *slot = (ow_slot){0};
     }
-    ow_slot grown = allocate(roomy, colour);
-    if (!grown.data) grown = allocate(bytes, colour);
+    ow_slot grown = ow_allocate(roomy, colour);
+    if (!grown.data) grown = ow_allocate(bytes, colour);
     if (!grown.data) ow_run_out_of_memory(workspace, bytes);
     if (slot->data) memcpy(grown.data, slot->data, slot->capacity);
     free(slot->allocation);
