@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from onnxwright._errors import UsageError
+from onnxwright._native.caches import cache_pairs
 from onnxwright._native.cpu import cpus_of
 from onnxwright._native.literals import c_string
 from onnxwright._native.record import ELEMENTS, SECTION, Record, signature_text
@@ -13,7 +14,7 @@ from onnxwright._results import SignatureEntry
 
 _TAGGED = (
     *("run_main_graph", "omQueryEntryPoints", "omInputSignature", "omOutputSignature"),
-    *("omCompilationInfo", "onnxwrightCpu", "onnxwrightSetThreads"),
+    *("omCompilationInfo", "onnxwrightCpu", "onnxwrightSetThreads", "onnxwrightStreamCreate"),
 )
 
 
@@ -34,7 +35,8 @@ def model_header(tag: str) -> str:
     return f'/* The functions of this model. */\n#include "onnxwright.h"\n{declarations}'
 
 
-def interface_source(record: Record) -> str:
+def interface_source(record: Record, calls: str) -> str:
+    pairs = cache_pairs(record.signature)
     inputs, outputs = record.signature.inputs, record.signature.outputs
     entry_points = ", ".join(map(c_string, record.entry_points))
     return f"""\
@@ -50,12 +52,13 @@ const ow_interface ow_model = {{
     .input_count = {len(inputs)},
     .output_count = {len(outputs)},
     .entry_point_count = {len(record.entry_points)},
-    .inputs = {_ports(inputs)},
-    .outputs = {_ports(outputs)},
+    .inputs = {_ports(inputs, pairs)},
+    .outputs = {_ports(outputs, {output: index for index, output in pairs.items()})},
     .entry_points = (const char *const[]){{{entry_points}, NULL}},
     .input_signature = {c_string(signature_text(inputs))},
     .output_signature = {c_string(signature_text(outputs))},
     .record = record,
+    .calls = {c_string(calls)},
 }};
 
 {_twins(record.tag)}
@@ -76,12 +79,15 @@ def _variants(record: Record) -> str:
     return "".join(declarations) + table
 
 
-def _ports(entries: list[SignatureEntry]) -> str:
+def _ports(entries: list[SignatureEntry], partners: dict[int, int]) -> str:
     rows = []
-    for entry in entries:
+    for index, entry in enumerate(entries):
         dims, number = entry.dims or [], ELEMENTS[entry.type].onnx_number
         sizes = f"(const int64_t[]){{{', '.join(map(str, dims))}}}" if dims else "NULL"
-        rows.append(f"        {{{c_string(entry.name)}, {number}, {len(dims)}, {sizes}}},\n")
+        fields = (
+            f"{c_string(entry.name)}, {number}, {len(dims)}, {sizes}, {partners.get(index, -1)}"
+        )
+        rows.append(f"        {{{fields}}},\n")
     return f"(const ow_port[]){{\n{''.join(rows)}    }}" if rows else "NULL"
 
 

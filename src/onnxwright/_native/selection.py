@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from onnxwright._dims import Condition, as_symbol, from_inputs
@@ -16,17 +16,23 @@ from onnxwright._native.codegen.emitter import Blocked, Emitter
 from onnxwright._native.codegen.plan import Plan, Statement
 from onnxwright._native.codegen.sizes import Unsupported
 from onnxwright._native.codegen.terms import Term
-from onnxwright._native.codegen.views import View
+from onnxwright._native.codegen.views import View, with_capacity
 from onnxwright._native.cpu import Cpu
 from onnxwright._native.refusals import VERDICT, not_compilable
 from onnxwright._ops import Inference
 
 
-def select_kernels(model: Model, cpu: Cpu, conditions: Sequence[Condition] = ()) -> Plan:
-    """`model` is used up. `conditions` are those that it had before it was simplified."""
+def select_kernels(
+    model: Model, cpu: Cpu, conditions: Sequence[Condition] = (), caches: Collection[str] = ()
+) -> Plan:
+    """`model` is used up. `conditions` are those that it had before it was simplified.
+
+    `caches` are the inputs that a stream may own.
+    """
     inference = Inference(model, trust_declared=False).run()
     code = Emitter(inference, cpu)
-    _enter(code, {value: inference.declared_inputs[value] for value in model.required_inputs})
+    inputs = {value: inference.declared_inputs[value] for value in model.required_inputs}
+    _enter(code, inputs, caches)
     _check_inputs(code, inference, conditions)
     try:
         views = code.emit_graph(model.graph)
@@ -48,7 +54,7 @@ def _require_plain(value: Value, dtype: int, rank: int | None) -> None:
         )
 
 
-def _enter(code: Emitter, inputs: dict[Value, Fact]) -> None:
+def _enter(code: Emitter, inputs: dict[Value, Fact], caches: Collection[str]) -> None:
     for index, (value, fact) in enumerate(inputs.items()):
         _require_plain(value, fact.dtype, fact.rank)
         for axis, dim in enumerate(fact.shape or ()):
@@ -64,6 +70,10 @@ def _enter(code: Emitter, inputs: dict[Value, Fact]) -> None:
                 )
                 code.require_same(code.sizes.variable(given), dim, message)
         view = View.dense(fact.dtype, f"run->inputs[{index}].data", fact.shape or ())
+        if value.name in caches:
+            capacity = code.sizes.variable(f"run->inputs[{index}].capacity")
+            view = with_capacity(view, capacity)
+            code.caches[value] = index
         if fact.dtype == dtypes.FLOAT16:
             bits = replace(view, dtype=dtypes.UINT16)
             view = stored(code, Term(code, fact.dtype, view.dims, "ow_from_half({0})", bits))

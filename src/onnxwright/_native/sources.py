@@ -12,10 +12,12 @@ from pathlib import Path
 from onnxwright._dims import Condition
 from onnxwright._errors import ModelError
 from onnxwright._ir import Model, Value
+from onnxwright._native.caches import cache_pairs
 from onnxwright._native.codegen.code import MOST_AXES
 from onnxwright._native.cpu import Cpu
 from onnxwright._native.generator import generate
 from onnxwright._native.interface import interface_source, model_header
+from onnxwright._native.profile import calls_text
 from onnxwright._native.record import ELEMENTS, Record
 from onnxwright._native.refusals import VERDICT
 from onnxwright._native.selection import select_kernels
@@ -65,7 +67,9 @@ def require_passable(signature: Signature) -> None:
 def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit], Signature]:
     """`model` is lowered, and is used up. Return what to build, and the library's signature."""
     names = [declared.name for declared in model.graph.declared_outputs]
-    plan = select_kernels(model, recipe.cpus[0], recipe.conditions)
+    inputs = recipe.signature.inputs
+    caches = [inputs[index].name for index in cache_pairs(recipe.signature)]
+    plan = select_kernels(model, recipe.cpus[0], recipe.conditions, caches)
     kernels = generate(plan, folder)
     (folder / "plan.txt").write_text(str(plan))
     promised = {entry.name: entry for entry in recipe.signature.outputs}
@@ -79,7 +83,7 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
         tag=recipe.tag,
         signature=signature,
     )
-    (folder / "interface.c").write_text(interface_source(record))
+    (folder / "interface.c").write_text(interface_source(record, calls_text(plan)))
     (folder / "model.h").write_text(model_header(recipe.tag))
     (folder / "weights.s").write_text(_weights_source(folder / "weights.bin", recipe.machine))
     for header in _PACKAGED.rglob("*.h"):

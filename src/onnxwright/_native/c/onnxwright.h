@@ -86,6 +86,21 @@ ONNXWRIGHT_EXTERN int64_t omTensorListGetSize(const OMTensorList *list);
 /* NULL if there is no such tensor. */
 ONNXWRIGHT_EXTERN OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, int64_t index);
 
+/* One sequence of a decoder, with the cache that it owns. One thread at a time may use it. Its
+ * functions are members, so that they are those of its own library.
+ *
+ * run      As run_main_graph, but the lists leave out the caches. A failure changes nothing.
+ * length   The tokens in the cache.
+ * rewind   Forget all but the first `length` tokens; 0 resets. Returns 0, EINVAL if there are not
+ *          so many, or ENOTSUP if the model does more to its cache than append to it. */
+typedef struct OnnxwrightStream {
+    OMTensorList *(*run)(struct OnnxwrightStream *stream, OMTensorList *inputs);
+    int64_t (*length)(const struct OnnxwrightStream *stream);
+    int (*rewind)(struct OnnxwrightStream *stream, int64_t length);
+    void (*destroy)(struct OnnxwrightStream *stream);
+    void *state;
+} OnnxwrightStream;
+
 /* A model's own functions. Each also exists with `_TAG` after its name, which
  * ONNXWRIGHT_DECLARE_MODEL(_TAG) declares. No string that they return is to be freed.
  *
@@ -98,7 +113,9 @@ ONNXWRIGHT_EXTERN OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, 
  * onnxwrightCpu         The instruction set in use, or NULL if none fits: the library's best that
  *                       this processor has, and no better than $ONNXWRIGHT_CPU.
  * onnxwrightSetThreads  How many threads a later call may use. 0 restores the default, which is
- *                       $ONNXWRIGHT_THREADS or else the usable cores. */
+ *                       $ONNXWRIGHT_THREADS or else the usable cores.
+ * onnxwrightStreamCreate  A stream of up to `max_length` tokens, or 32,768 for 0. NULL with errno
+ *                       set to EINVAL if the model has no cache, or to ENOMEM. */
 #define ONNXWRIGHT_DECLARE_MODEL(suffix)                                             \
     ONNXWRIGHT_EXTERN OMTensorList *run_main_graph##suffix(OMTensorList *inputs);    \
     ONNXWRIGHT_EXTERN const char *const *omQueryEntryPoints##suffix(int64_t *count); \
@@ -106,7 +123,8 @@ ONNXWRIGHT_EXTERN OMTensor *omTensorListGetOmtByIndex(const OMTensorList *list, 
     ONNXWRIGHT_EXTERN const char *omOutputSignature##suffix(const char *entry);      \
     ONNXWRIGHT_EXTERN const char *omCompilationInfo##suffix(void);                   \
     ONNXWRIGHT_EXTERN const char *onnxwrightCpu##suffix(void);                       \
-    ONNXWRIGHT_EXTERN void onnxwrightSetThreads##suffix(int threads)
+    ONNXWRIGHT_EXTERN void onnxwrightSetThreads##suffix(int threads);                \
+    ONNXWRIGHT_EXTERN OnnxwrightStream *onnxwrightStreamCreate##suffix(int64_t max_length)
 
 ONNXWRIGHT_DECLARE_MODEL();
 

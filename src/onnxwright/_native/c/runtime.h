@@ -19,6 +19,7 @@
 typedef struct {
     const void *data; /* Dense, row-major, aligned to its element, and never NULL. */
     const int64_t *shape;
+    int64_t capacity; /* A cache is dense only if this is taken for the size of its axis 2. */
 } ow_input;
 
 /* One call of the model. The rest of its state is private to the runtime. */
@@ -47,6 +48,10 @@ void *ow_take(ow_run *run, int slot, int64_t element_bytes, int rank, const int6
 
 /* As ow_take, but the slot's contents stay. Growing step by step takes linear time. */
 void *ow_extend(ow_run *run, int slot, int64_t element_bytes, int rank, const int64_t *shape);
+
+/* The cache at this input with room for `length` tokens, and its capacity. A stream's own grows in
+ * place, and any other is copied to the slot. */
+void *ow_append(ow_run *run, int slot, int input, int64_t length, int64_t *capacity);
 
 /* Memory that `task` fills at the first call with this `key` and size, and that the library keeps.
  * The task covers [0, count), and finds the memory in `*target`. */

@@ -65,6 +65,8 @@ class Emitter(Code):
     def __init__(self, inference: Inference, cpu: Cpu) -> None:
         super().__init__(inference, cpu)
         self.tensors: dict[Value, Operand] = {}
+        self.caches: dict[Value, int] = {}
+        """The position of each input that a stream may own."""
         self.refusals: dict[Node, str] = {}
         self.pending: deque[Node] = deque()
         """The nodes of the graph at hand that are still to come."""

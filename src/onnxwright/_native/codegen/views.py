@@ -141,3 +141,9 @@ class View:
 
 def channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1)
+
+
+def with_capacity(cache: View, capacity: Dim) -> View:
+    """A decoder's cache, in memory that has room for so many tokens."""
+    batch, heads, _, width = cache.dims
+    return replace(cache, strides=dense_strides((batch, heads, capacity, width), range(4)))

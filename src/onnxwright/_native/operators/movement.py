@@ -8,14 +8,16 @@ import numpy as np
 
 from onnxwright._dims import Dim, at_least, differ, from_inputs
 from onnxwright._ir import Fact, Node, Shape, Value, dtypes
+from onnxwright._native.codegen.c_types import held_as
 from onnxwright._native.codegen.code import Code
 from onnxwright._native.codegen.deferred import Deferred, Operand, Reshaped, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.sizes import Impossible, Unsupported
-from onnxwright._native.codegen.strides import plus, times, volume
+from onnxwright._native.codegen.strides import estimate, plus, times, volume
 from onnxwright._native.codegen.terms import order_of, write_into
-from onnxwright._native.codegen.views import View
+from onnxwright._native.codegen.views import View, with_capacity
 from onnxwright._native.operators.arithmetic import broadcast_shape
+from onnxwright._ops import Trait, has_trait
 from onnxwright._ops.families.reshaping import permutation
 from onnxwright._ops.families.slicing import cut
 
@@ -256,6 +258,28 @@ class Joined(Deferred):
         return result
 
 
+def _only_grows(node: Node, code: Emitter) -> bool:
+    """Whether it makes the next cache of one that is not read otherwise, so that may move."""
+    past, graph = node.inputs[0], node.graph
+    if past not in code.caches or past.dtype == dtypes.FLOAT16 or node.inputs.count(past) > 1:
+        return False
+    present = past.name.replace("past_key_values", "present", 1)
+    outputs = zip(graph.declared_outputs, graph.outputs)
+    is_next = any((each.name, value) == (present, node.output) for each, value in outputs)
+    others = (reader for reader in past.readers if reader is not node)
+    return is_next and graph is past.graph and all(has_trait(each, Trait.SIZING) for each in others)
+
+
+def _appended(code: Emitter, cache: int, parts: Sequence[Operand], dims: Shape) -> View:
+    (past, new), capacity = parts, code.sizes.unassigned()
+    buffer = code.program.buffer(estimate(volume(dims)) * held_as(past.dtype).itemsize)
+    arguments = f"{code.program.slot(buffer)}, {cache}, {code.c(dims[2])}, &{code.c(capacity)}"
+    code.program.add(f"{buffer} = ow_append(run, {arguments});")
+    result = with_capacity(View.dense(past.dtype, buffer, dims), capacity)
+    write_into(code, result.sliced(2, past.dims[2], new.dims[2]), new)
+    return result
+
+
 @emits("Concat")
 def concat(node: Node, code: Emitter) -> Operand:
     parts = [code.operand(value) for value in node.inputs]
@@ -273,6 +297,8 @@ def concat(node: Node, code: Emitter) -> Operand:
         for index, (own, wanted) in enumerate(zip(part.dims, dims)):
             if index != axis:
                 code.require_same(own, wanted)
+    if axis == 2 and _only_grows(node, code) and len(parts) == 2:
+        return _appended(code, code.caches[node.inputs[0]], parts, dims)
     joined = Joined(parts, axis, dims)
     is_quantized = [reader.kind for reader in node.output.readers] == ["QuantizeLinear"]
     return joined if is_quantized else stored(code, joined)

@@ -66,7 +66,7 @@ void ow_bind_input(ow_workspace *workspace, int index, const void *data, const i
         else if (bytes) gather_bytes(copy, data, element_bytes, port->rank, shape, strides);
         data = copy;
     }
-    workspace->inputs[index] = (ow_input){data, shape};
+    workspace->inputs[index] = (ow_input){data, shape, port->partner >= 0 ? shape[2] : 0};
 }
 
 void ow_tick(ow_run *run, int call) {

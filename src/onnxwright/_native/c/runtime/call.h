@@ -19,6 +19,12 @@ typedef struct {
     int64_t shape[OW_MOST_AXES], strides[OW_MOST_AXES];
 } ow_view;
 
+typedef struct {
+    ow_slot slot;
+    int64_t shape[4], capacity;
+    bool is_appended; /* Whether the model adds to it in place. */
+} ow_cache;
+
 /* All that a call needs. It serves one call after another, and keeps its memory between them. */
 typedef struct ow_workspace {
     ow_run run; /* First, so that a run leads back to its workspace. */
@@ -30,6 +36,9 @@ typedef struct ow_workspace {
     sigjmp_buf escape; /* Set by whoever starts the call. */
     /* For a profile: the nanoseconds of each call of the plan, or NULL. */
     int64_t *profile, last_tick;
+    /* In a stream, the cache of each input that is one, and the most tokens that they may hold. */
+    ow_cache *caches;
+    int64_t max_length;
     int error;
     char message[1024];
 } ow_workspace;
@@ -41,6 +50,7 @@ _Noreturn void ow_run_out_of_memory(ow_workspace *workspace, int64_t bytes);
 /* Without data if memory is short. `colour` keeps slots that start on huge pages from meeting in the
  * same cache sets. */
 ow_slot ow_allocate(int64_t capacity, int64_t colour);
+void ow_release(ow_slot *slot);
 void *ow_reserve(ow_workspace *workspace, ow_slot *slot, int64_t bytes, bool keep);
 /* Fails if no tensor can have the shape. */
 int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int64_t *shape);
@@ -51,6 +61,23 @@ void ow_begin(ow_workspace *workspace, int threads);
 void ow_bind_input(ow_workspace *workspace, int index, const void *data, const int64_t *shape,
                    const int64_t *strides);
 void ow_copy_output(ow_workspace *workspace, int index, void *target);
+
+/* caches.c. The last two do nothing outside a stream, and may fail. */
+/* Make it a stream's. 0 asks for the default limit. Return 0, or the error. */
+int ow_own_caches(ow_workspace *workspace, int64_t max_length);
+void ow_free_caches(ow_workspace *workspace);
+int64_t ow_cached_length(const ow_workspace *workspace);
+/* Return 0, or the error. */
+int ow_rewind(ow_workspace *workspace, int64_t length);
+/* After the other inputs. */
+void ow_bind_caches(ow_workspace *workspace);
+/* After the other outputs. */
+void ow_keep_caches(ow_workspace *workspace);
+
+/* Whether the caller passes or gets this tensor. */
+static inline bool ow_is_passed(const ow_workspace *workspace, const ow_port *port) {
+    return !workspace->caches || port->partner < 0;
+}
 
 /* derived.c */
 void ow_forget_derived(void);

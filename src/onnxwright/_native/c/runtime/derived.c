@@ -32,7 +32,7 @@ const void *ow_derive(ow_run *run, const void *key, int64_t bytes, void **target
 void ow_forget_derived(void) {
     for (derived *each = atomic_exchange(&all, NULL), *next; each; each = next) {
         next = each->next;
-        free(each->slot.allocation);
+        ow_release(&each->slot);
         free(each);
     }
 }

@@ -44,15 +44,23 @@ static const char *type_name(OM_DATA_TYPE type) {
     return (size_t)type < sizeof names / sizeof *names ? names[type] : "another";
 }
 
+static int passed_ports(const ow_workspace *workspace, const ow_port *ports, int count) {
+    int passed = 0;
+    for (int index = 0; index < count; index++) passed += ow_is_passed(workspace, &ports[index]);
+    return passed;
+}
+
 static void bind_inputs(ow_workspace *workspace, const OMTensorList *list) {
     ow_run *run = &workspace->run;
     if (!list) ow_fail(run, "The list of inputs is NULL.");
-    if (omTensorListGetSize(list) != ow_model.input_count)
-        ow_fail(run, "The model takes %d input%s, but got %" PRId64 ".", ow_model.input_count,
-                ow_model.input_count == 1 ? "" : "s", omTensorListGetSize(list));
-    for (int index = 0; index < ow_model.input_count; index++) {
+    const int count = passed_ports(workspace, ow_model.inputs, ow_model.input_count);
+    if (omTensorListGetSize(list) != count)
+        ow_fail(run, "The model takes %d input%s, but got %" PRId64 ".", count,
+                count == 1 ? "" : "s", omTensorListGetSize(list));
+    for (int index = 0, passed = 0; index < ow_model.input_count; index++) {
         const ow_port *port = &ow_model.inputs[index];
-        const OMTensor *tensor = omTensorListGetOmtByIndex(list, index);
+        if (!ow_is_passed(workspace, port)) continue;
+        const OMTensor *tensor = omTensorListGetOmtByIndex(list, passed++);
         if (!tensor) ow_fail(run, "Input '%.200s' is NULL.", port->name);
         if (omTensorGetDataType(tensor) != port->type)
             ow_fail(run, "Input '%.200s' has type %s, but the model takes %s.", port->name,
@@ -70,15 +78,18 @@ static int compute(ow_workspace *workspace, const OMTensorList *inputs, OMTensor
     if (sigsetjmp(workspace->escape, 0)) return workspace->error;
     ow_begin(workspace, wanted_threads);
     bind_inputs(workspace, inputs);
+    ow_bind_caches(workspace);
     ow_chosen_variant()->graph(&workspace->run);
-    for (int index = 0; index < ow_model.output_count; index++) {
+    for (int index = 0, passed = 0; index < ow_model.output_count; index++) {
         const ow_port *port = &ow_model.outputs[index];
+        if (!ow_is_passed(workspace, port)) continue;
         const int64_t *shape = workspace->outputs[index].shape;
-        if (!(outputs[index] = omTensorCreateEmpty(shape, port->rank, port->type)))
+        if (!(outputs[passed] = omTensorCreateEmpty(shape, port->rank, port->type)))
             ow_run_out_of_memory(workspace,
                                  ow_tensor_bytes(getDataTypeSize(port->type), port->rank, shape));
-        ow_copy_output(workspace, index, omTensorGetDataPtr(outputs[index]));
+        ow_copy_output(workspace, index, omTensorGetDataPtr(outputs[passed++]));
     }
+    ow_keep_caches(workspace);
     return 0;
 }
 
@@ -97,18 +108,55 @@ static OMTensorList *list_of_nulls(int count) {
     return list;
 }
 
-OMTensorList *run_main_graph(OMTensorList *inputs) {
-    ow_workspace *workspace = pop_idle();
-    if (!workspace) workspace = ow_create_workspace();
-    OMTensorList *outputs = list_of_nulls(ow_model.output_count);
+static OMTensorList *run_in(ow_workspace *workspace, OMTensorList *inputs) {
+    OMTensorList *outputs =
+        workspace ? list_of_nulls(passed_ports(workspace, ow_model.outputs, ow_model.output_count))
+                  : NULL;
     int error = ENOMEM;
-    if (!workspace || !outputs) complain((char[]){"There is not enough memory."});
+    if (!outputs) complain((char[]){"There is not enough memory."});
     else if ((error = compute(workspace, inputs, omTensorListGetOmtArray(outputs))))
         complain(workspace->message);
-    if (workspace) push_idle(workspace);
     if (error) omTensorListDestroy(outputs);
     errno = error;
     return error ? NULL : outputs;
+}
+
+OMTensorList *run_main_graph(OMTensorList *inputs) {
+    ow_workspace *workspace = pop_idle();
+    if (!workspace) workspace = ow_create_workspace();
+    OMTensorList *outputs = run_in(workspace, inputs);
+    const int error = errno;
+    if (workspace) push_idle(workspace);
+    errno = error;
+    return outputs;
+}
+
+static OMTensorList *run_stream(OnnxwrightStream *stream, OMTensorList *inputs) {
+    return run_in(stream->state, inputs);
+}
+
+static int64_t stream_length(const OnnxwrightStream *stream) {
+    return ow_cached_length(stream->state);
+}
+
+static int rewind_stream(OnnxwrightStream *stream, int64_t length) {
+    return ow_rewind(stream->state, length);
+}
+
+static void destroy_stream(OnnxwrightStream *stream) {
+    if (stream && stream->state) ow_destroy_workspace(stream->state);
+    free(stream);
+}
+
+OnnxwrightStream *onnxwrightStreamCreate(int64_t max_length) {
+    OnnxwrightStream *stream = malloc(sizeof *stream);
+    if (stream)
+        *stream = (OnnxwrightStream){run_stream, stream_length, rewind_stream, destroy_stream,
+                                     ow_create_workspace()};
+    const int error = stream && stream->state ? ow_own_caches(stream->state, max_length) : ENOMEM;
+    if (error) destroy_stream(stream);
+    errno = error;
+    return error ? NULL : stream;
 }
 
 const char *const *omQueryEntryPoints(int64_t *count) {

@@ -10,6 +10,7 @@ typedef struct {
     OM_DATA_TYPE type;
     int rank;
     const int64_t *sizes; /* -1 where any size will do. */
+    int partner; /* For a decoder's cache, its index among the ports of the other side, or -1. */
 } ow_port;
 
 enum {
@@ -39,6 +40,7 @@ typedef struct {
     const ow_port *inputs, *outputs;
     const char *const *entry_points;
     const char *input_signature, *output_signature, *record;
+    const char *calls; /* JSON: what each call of the plan computes. */
 } ow_interface;
 
 extern const ow_interface ow_model;
@@ -52,6 +54,9 @@ extern const ow_interface ow_model;
     const char *omOutputSignature##suffix(const char *name) { return omOutputSignature(name); }  \
     const char *omCompilationInfo##suffix(void) { return omCompilationInfo(); }                  \
     const char *onnxwrightCpu##suffix(void) { return onnxwrightCpu(); }                          \
-    void onnxwrightSetThreads##suffix(int threads) { onnxwrightSetThreads(threads); }
+    void onnxwrightSetThreads##suffix(int threads) { onnxwrightSetThreads(threads); }          \
+    OnnxwrightStream *onnxwrightStreamCreate##suffix(int64_t max_length) {                       \
+        return onnxwrightStreamCreate(max_length);                                               \
+    }
 
 #endif

@@ -29,12 +29,18 @@ ow_workspace *ow_create_workspace(void) {
     return NULL;
 }
 
+void ow_release(ow_slot *slot) {
+    free(slot->allocation);
+    *slot = (ow_slot){0};
+}
+
 static void free_slots(ow_slot *slots, int count) {
-    for (int index = 0; slots && index < count; index++) free(slots[index].allocation);
+    for (int index = 0; slots && index < count; index++) ow_release(&slots[index]);
     free(slots);
 }
 
 void ow_destroy_workspace(ow_workspace *workspace) {
+    ow_free_caches(workspace);
     free_slots(workspace->slots, workspace->slot_count);
     free_slots(workspace->input_copies, ow_model.input_count);
     free(workspace->inputs);
@@ -89,15 +95,12 @@ void *ow_reserve(ow_workspace *workspace, ow_slot *slot, int64_t bytes, bool kee
     if (slot->data && bytes <= slot->capacity) return slot->data;
     int64_t roomy = ow_max(bytes, slot->capacity + slot->capacity / 2);
     int64_t colour = (uintptr_t)slot / sizeof *slot;
-    if (!keep) {
-        free(slot->allocation);
-        *slot = (ow_slot){0};
-    }
+    if (!keep) ow_release(slot);
     ow_slot grown = ow_allocate(roomy, colour);
     if (!grown.data) grown = ow_allocate(bytes, colour);
     if (!grown.data) ow_run_out_of_memory(workspace, bytes);
     if (slot->data) memcpy(grown.data, slot->data, slot->capacity);
-    free(slot->allocation);
+    ow_release(slot);
     *slot = grown;
     return grown.data;
 }
