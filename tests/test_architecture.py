@@ -14,7 +14,7 @@ LAYERS = [
     {"_check", "_inputs", "_lowering"},
     {"_analysis"},
     {"_export", "_native", "_report"},
-    {"_runners"},
+    {"_hub", "_runners"},
     {"_compare"},
     {"_verify"},
     {"_diagnose", "_float16", "_quantization"},

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from onnxwright._api.arguments import criteria_of, require_rules
+from onnxwright._api.arguments import criteria_of, require_known, require_rules
 from onnxwright._api.documents import without_gc
 from onnxwright._errors import UsageError
+from onnxwright._hub.tasks import TASKS
 from onnxwright._inputs import GivenInputs
 from onnxwright._lowering.goal import LOWEST_OPSET, PIVOT
 from onnxwright._pipeline.lossy import Float16
@@ -21,12 +20,12 @@ from onnxwright._pipeline.observer import Observer
 from onnxwright._pipeline.passes import Passes
 from onnxwright._pipeline.preparation import Repair
 from onnxwright._pipeline.rewrites import Lower, Simplify
-from onnxwright._pipeline.running import run
-from onnxwright._pipeline.writing import Output, WriteModel, require_writable
-from onnxwright._results import ExportResult, OptimizeResult
+from onnxwright._pipeline.writing import Output, WriteModel, Writer, require_writable
+from onnxwright._results import ExportResult
 from onnxwright._targets import TargetSource, load_target
 
 DEFAULT_OPSET = 20
+HUB = "hf:"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -67,8 +66,8 @@ def register_lowering(
 @without_gc()
 def export(
     module: Any,
-    args: Any,
-    path: str | os.PathLike[str],
+    args: Any = None,
+    path: Output = None,
     dynamic_shapes: Any = None,
     opset: int | None = None,
     target: TargetSource | None = None,
@@ -87,18 +86,35 @@ def export(
     rtol: float | None = None,
     atol: float | None = None,
     dump_passes: Output = None,
+    task: str | None = None,
+    logits: str | None = None,
+    trust_remote_code: bool = False,
 ) -> ExportResult:
     """Export a module or an `ExportedProgram`, and show that the file computes what it does.
 
     `dynamic_shapes` is as for `torch.export`, where a string also names a dynamic dimension.
+    `export("hf:NAME", folder)` takes a Hugging Face model, for which the last three options are.
     Raises `ModelError` or `VerificationError`, and writes nothing, if that does not succeed.
     """
+    if is_pretrained := isinstance(module, str) and module.startswith(HUB):
+        path, args = (args, None) if path is None else (path, args)
+        example = {"args": args, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
+        names = {"input_names": input_names, "output_names": output_names}
+        _refuse(example | names, "An hf: model brings its own inputs and outputs")
+        _require_pretrained(module, task, logits)
+    else:
+        options = {
+            "--task": task,
+            "--logits": logits,
+            "--trust-remote-code": trust_remote_code or None,
+        }
+        _refuse(options, "This is no hf: model")
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"Expected a path to write to, not {type(path).__name__}.")
     require_torch()
-    from onnxwright._export.examples import examples
-    from onnxwright._export.program import Translation
-    from onnxwright._export.sizes import SizeSpace
-    from onnxwright._export.subject import Subject
-    from onnxwright._runners.eager import Eager
+    from onnxwright._export.exportable import Exportable
+    from onnxwright._pipeline.exporting import export_graph
+    from onnxwright._pipeline.pretrained import export_pretrained
 
     require_rules(skip)
     criteria = criteria_of(verify, strict, inputs, only_inputs, rtol, atol)
@@ -107,53 +123,61 @@ def export(
     if opset is None:
         readable = wanted.opsets if wanted else [DEFAULT_OPSET]
         opset = min(max(DEFAULT_OPSET, readable[0]), readable[-1])
-    passes = Passes(
-        repair=Repair(lowers_ir_version=True),
-        rewrite=[Simplify(), Lower()],
-        lossy=Float16() if fp16 else None,
-        write=WriteModel(path),
-        opset=opset,
-        target=wanted,
-        skip=skip,
-    )
+
+    def export_one(
+        graph: Exportable, write: Writer, is_one_of_several: bool = False
+    ) -> ExportResult:
+        if is_one_of_several:
+            single = {
+                "--inputs": inputs,
+                "--dump-passes": dump_passes,
+                "--dump-program": dump_program,
+            }
+            _refuse(single, "This model becomes several graphs")
+        passes = Passes(
+            repair=Repair(lowers_ir_version=True),
+            rewrite=[Simplify(), Lower()],
+            lossy=Float16() if fp16 else None,
+            write=write,
+            opset=opset,
+            target=wanted,
+            skip=skip,
+        )
+        dump = None if dump_program is None else Path(dump_program)
+        return export_graph(graph, passes, criteria, observer, dump)
+
+    if is_pretrained:
+        return export_pretrained(
+            module.removeprefix(HUB),
+            Path(path),
+            export_one,
+            observer.progress,
+            task=task,
+            last_logits=logits == "last",
+            trust_remote_code=trust_remote_code,
+        )
     require_writable(path)
+    graph = Exportable(module, args, kwargs, dynamic_shapes, input_names, output_names)
+    return export_one(graph, WriteModel(path))
 
-    started = time.perf_counter()
-    observer.progress("Capturing")
-    subject = Subject(module, args, kwargs, dynamic_shapes)
-    if dump_program is not None:
-        subject.dump(Path(dump_program))
-    captured = time.perf_counter()
-    observer.progress("Translating")
-    translation = Translation(subject, input_names, output_names)
-    space = SizeSpace(subject, translation)
-    translated = time.perf_counter()
 
-    def describe(result: OptimizeResult, verifying: float) -> ExportResult:
-        seconds = {
-            "capture": captured - started,
-            "translate": translated - captured,
-            "optimize": time.perf_counter() - translated - verifying,
-        }
-        unverified = space.unverified(result.verification)
-        result = replace(
-            result,
-            bytes_before=result.bytes_before + translation.weight_bytes,
-            verification=space.explained(result.verification),
-            findings=[],  # The translation's, which the user can do nothing about.
-            notes=[*subject.notes, *translation.symbols.notes, *unverified, *result.notes],
+def _refuse(options: Mapping[str, object], reason: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise UsageError(f"{reason}, so leave out {', '.join(given)}.")
+
+
+def _require_pretrained(source: str, task: str | None, logits: str | None) -> None:
+    if not source.removeprefix(HUB).strip():
+        raise UsageError("Name a model or a folder after hf:, as in hf:distilbert/distilgpt2.")
+    require_known([task] if task is not None else [], TASKS, "task")
+    if logits not in (None, "all", "last"):
+        raise UsageError(f"--logits takes all or last, not {logits!r:.60}.")
+    if importlib.util.find_spec("transformers") is None:
+        raise UsageError(
+            "hf: needs transformers. Install it with `pip install 'onnxwright[transformers]'`."
         )
-        compared = (each for each in result.verification.outputs if each.compared)
-        return ExportResult(
-            **vars(result),
-            aten_operators=dict(translation.operators.most_common()),
-            decomposed=dict(translation.decomposed.most_common()),
-            seconds=seconds | ({"verify": verifying} if verify else {}),
-            output_errors={each.name: each.error for each in compared if each.error is not None},
+    if int((found := version("transformers")).partition(".")[0]) < 5:
+        raise UsageError(
+            f"hf: needs transformers 5 or later, not {found}."
+            " Upgrade it with `pip install --upgrade transformers`."
         )
-
-    observer.progress("Checking")
-    if criteria:
-        derived = replace(criteria.inputs, examples=partial(examples, subject, translation, space))
-        criteria = criteria._replace(inputs=derived, reference=Eager(subject, translation))
-    return cast(ExportResult, run(passes, translation.document, criteria, observer, describe))

@@ -86,10 +86,13 @@ def export(
         str,
         Argument(
             metavar="SOURCE",
-            help="A .pt2 file, or FILE.py:FUNCTION, which returns a module or (module, args).",
+            help="A .pt2 file, FILE.py:FUNCTION, which returns a module or (module, args), or"
+            " hf:NAME for a Hugging Face model or its folder.",
         ),
     ],
-    output: Annotated[Path, Argument(metavar="OUT", help="Where to write the .onnx file.")],
+    output: Annotated[
+        Path, Argument(metavar="OUT", help="The .onnx file to write, or for hf: a folder.")
+    ],
     input_shape: Annotated[
         list[str] | None,
         Option(
@@ -115,21 +118,40 @@ def export(
     trust_pickle: Annotated[
         bool, Option("--trust-pickle", help="Let a .pt2 file unpickle objects, which can run code.")
     ] = False,
+    task: Annotated[
+        str | None,
+        Option(metavar="NAME", help="For hf:, as in fill-mask. By default, the config's."),
+    ] = None,
+    logits: Annotated[
+        str | None,
+        Option(metavar="all|last", help="For hf:, the tokens whose logits a decoder gives."),
+    ] = None,
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run the code that comes with an hf: model.")
+    ] = False,
     report: Report = None,
     json: Json = False,
 ) -> None:
-    """Export a PyTorch module, and verify the result."""
-    from onnxwright._api.exporting import require_torch
+    """Export a PyTorch module or a Hugging Face model, and verify the result."""
+    from onnxwright._api.exporting import HUB, require_torch
 
     with json_on_refusal(json), recorded(report, "export", None, output) as run:
         run.stage("Loading PyTorch")
         require_torch()
-        from onnxwright._export.sources import load_source
+        from onnxwright._export.sources import Loaded, load_source
 
         # What the user's code prints is no result.
         with redirect_stdout(sys.stderr):
-            run.stage("Loading the module")
-            loaded = load_source(source, input_shape or [], trust_pickle=trust_pickle)
+            if not source.startswith(HUB):
+                run.stage("Loading the module")
+                loaded = load_source(source, input_shape or [], trust_pickle=trust_pickle)
+            elif input_shape:
+                raise onnxwright.UsageError(
+                    "An hf: model brings its own inputs. Fix their sizes afterwards, with"
+                    " `optimize --input-shape`."
+                )
+            else:
+                loaded = Loaded(source, None)
             run.result = result = onnxwright.export(
                 loaded.module,
                 loaded.args,
@@ -145,13 +167,19 @@ def export(
                 fp16=fp16,
                 skip=skip or (),
                 dump_passes=dump_passes,
+                task=task,
+                logits=logits,
+                trust_remote_code=trust_remote_code,
                 **judging(inputs, only_inputs, rtol, atol),
             )
+        if graphs := [file for file in result.files if file.endswith(".onnx")]:
+            run.written = output / graphs[-1]
     if json:
         say_json(result.to_json())
     else:
         summaries.show_export(result)
-        say(f"Wrote {output}.")
+        listed = f" for {result.task}: {', '.join(result.files)}" if result.files else ""
+        say(f"Wrote {output}{listed}.")
 
 
 @app.command(epilog="Example: onnxwright check model.onnx --strict --ignore unused-input")

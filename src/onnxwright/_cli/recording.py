@@ -23,6 +23,8 @@ class Run:
 
     def __init__(self, show: Callable[[str], None]) -> None:
         self.result: Outcome | None = None
+        self.written: Path | None = None
+        """The model to report on, if the output is a folder."""
         self.seconds: dict[str, float] = {}
         self._show, self._stage, self._since = show, "", time.perf_counter()
 
@@ -65,7 +67,13 @@ def recorded(
         # The command's work is over, and its output in place, whatever becomes of the report.
         try:
             onnxwright.report(
-                run.result, report, source, other, title=title, seconds=run.seconds, **options
+                run.result,
+                report,
+                source,
+                run.written or other,
+                title=title,
+                seconds=run.seconds,
+                **options,
             )
             remark = f"Wrote the report {report}."
         except onnxwright.UsageError as error:

@@ -43,7 +43,9 @@ class Translation:
         subject: Subject,
         input_names: Sequence[str] | None,
         output_names: Sequence[str] | None,
+        names_tie_axes: bool = False,
     ) -> None:
+        self._names_tie_axes = names_tie_axes
         self.program = program = subject.program
         self.weight_bytes = 0
         nodes = program.graph.find_nodes(op="placeholder")
@@ -91,7 +93,7 @@ class Translation:
     def _tied_axes(self) -> TiedAxes:
         """PyTorch's symbols prove that sizes are equal. A string given as a name does not."""
         return {
-            (name, axis): str(size)
+            (name, axis): str(self.symbols.dimension(size) if self._names_tie_axes else size)
             for name, fake in self.inputs.items()
             if isinstance(fake, torch.Tensor)
             for axis, size in enumerate(fake.shape)

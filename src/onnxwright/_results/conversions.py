@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxwright._results.base import ModelResult, Result
@@ -51,6 +51,10 @@ class ExportResult(OptimizeResult):
     """For each stage."""
     output_errors: dict[str, float]
     """Each output's `max_error` against eager PyTorch."""
+    task: str | None = None
+    """What a Hugging Face model was exported for."""
+    files: list[str] = field(default_factory=list)
+    """What was written into its folder. The other figures are those of all graphs together."""
 
 
 @dataclass(frozen=True, kw_only=True)

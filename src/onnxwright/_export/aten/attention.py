@@ -8,6 +8,7 @@ from onnxwright._export.aten.spatial import positions, trailed
 from onnxwright._export.context import Context, Operand, Symbolic, aten
 from onnxwright._export.tensors import Untranslatable
 from onnxwright._ir import Value, dtypes
+from onnxwright._ops.parameters import constant_ints
 
 
 def _is_one_operator(q: Value, k: Value, v: Value, mask: Value | None) -> bool:
@@ -33,6 +34,26 @@ def _for_every_head(g: Context, shared: Value, q: Value) -> Value:
     return g.Gather(shared, g.Div(positions(g, heads), group), axis=-3)
 
 
+def _before_repeats(x: Value) -> Value:
+    """The heads of which `x` repeats each in turn, as transformers' `repeat_kv` does."""
+    source = x
+    for op in ("Reshape", "Expand", "Unsqueeze"):
+        if not (node := source.produced_by(op)):
+            return x
+        source = node.inputs[0]
+        if op == "Reshape":
+            repeated = source.shape or ()
+    shape, own = x.shape or (), source.shape or ()
+    is_repeat = (
+        node
+        and (len(own), len(repeated)) == (4, 5)
+        and constant_ints(node, "axes") in ((2,), (-3,))
+        and (*repeated[:2], *repeated[3:]) == own
+        and (own[0], own[1] * repeated[2], *own[2:]) == shape
+    )
+    return source if is_repeat else x
+
+
 @aten("scaled_dot_product_attention")
 def attention(
     g: Context,
@@ -54,6 +75,8 @@ def attention(
     has_root = scale is None or (isinstance(scale, int | float) and scale > 0)
     if is_plain and has_root and _is_one_operator(q, k, v, mask):
         factor = float(scale) if isinstance(scale, int | float) else None
+        if _is_one_operator(q, *(shared := (_before_repeats(k), _before_repeats(v))), mask):
+            k, v = shared
         return g.Attention(*g.promote(q, k, v), mask, is_causal=int(is_causal), scale=factor)
     dtype = dtypes.DOUBLE if g.dtype == dtypes.DOUBLE else dtypes.FLOAT
     q, k, v = (g.tensor(each, dtype) for each in (q, k, v))

@@ -30,6 +30,18 @@ def _static_size(x: Value, axis: int) -> int | None:
     return size if isinstance(size, int) else None
 
 
+def _with_heads(op: Builder, x: Value, *heads: int) -> Value:
+    """`x` with these axes between its batch and its steps."""
+    shape = op.Concat(op.Shape(x, end=1), list(heads), op.Shape(x, start=-2), axis=0)
+    return op.Reshape(x, shape, allowzero=1)
+
+
+def _broadcasts_groups(goal: Goal, mask: Value | None) -> bool:
+    """An axis for the groups spares a copy of the cache, but some runtimes lack 5-D products."""
+    for_all_heads = not mask or rank_of(mask) < 3 or _static_size(mask, -3) == 1
+    return for_all_heads and (goal.target is None or goal.target.name.startswith("onnxruntime"))
+
+
 @lowering("Attention")
 def attention(node: Node, op: Builder, goal: Goal) -> Patch:
     get, mask, is_packed = node.attributes.get, node.input(3), rank_of(node.inputs[0]) == 3
@@ -51,12 +63,18 @@ def attention(node: Node, op: Builder, goal: Goal) -> Patch:
         mask and (mask.shape or ())[-1:] != (k.shape or ())[2:3]
     ):
         return None
-    if shared not in (1, heads):
+    queries, is_grouped = q, shared not in (1, heads)
+    if in_groups := is_grouped and _broadcasts_groups(goal, mask):
+        q = _with_heads(op, q, shared, heads // shared)
+        k, v = (op.Unsqueeze(x, axes=[2]) for x in (k, v))
+        mask = op.Unsqueeze(mask, axes=[-3]) if mask and rank_of(mask) > 2 else mask
+    elif is_grouped:
         k, v = (
             op.Gather(x, [h * shared // heads for h in unrolled(heads)], axis=1) for x in (k, v)
         )
     scaled = op.Mul(summable(op, q), op.constant(get("scale", size**-0.5), summable(op, q).dtype))
-    scores = op.MatMul(scaled, op.Transpose(summable(op, k), perm=[0, 1, 3, 2]))
+    order = [0, 1, 2, 4, 3] if in_groups else [0, 1, 3, 2]
+    scores = op.MatMul(scaled, op.Transpose(summable(op, k), perm=order))
     zero, never = (op.constant(number, scores.dtype) for number in (0, -math.inf))
     if (softcap := get("softcap", 0)) > 0:
         cap = op.constant(softcap, scores.dtype)
@@ -66,17 +84,18 @@ def attention(node: Node, op: Builder, goal: Goal) -> Patch:
         is_boolean = mask.dtype == dtypes.BOOL
         biases.append(op.Where(mask, zero, never) if is_boolean else cast(op, mask, zero.dtype))
     if get("is_causal"):
-        rows = positions(op, q, 2, 1)
+        rows = positions(op, queries, 2, 1)
         rows = op.Add(rows, extent(op, past, 2)) if past else rows
-        biases.append(op.Where(op.Greater(positions(op, k, 2), rows), never, zero))
+        biases.append(op.Where(op.Greater(positions(op, present[0], 2), rows), never, zero))
     bias = reduce(op.Add, biases) if biases else None
     scores = op.Add(scores, bias) if bias else scores
     if get("softmax_precision") == dtypes.DOUBLE:
         scores = cast(op, scores, dtypes.DOUBLE)
     weights = cast(op, op.Softmax(scores, axis=-1), zero.dtype)
-    if mask and bias:  # A query that may attend to nothing gives zeros, not NaN.
-        weights = op.Where(op.Equal(op.ReduceMax(bias, axes=[-1]), never), zero, weights)
     y = cast(op, op.MatMul(cast(op, weights, v.dtype), v), q.dtype)
+    if mask and bias:  # A query that may attend to nothing gives zeros, not NaN.
+        y = op.Where(op.Equal(op.ReduceMax(bias, axes=[-1]), never), op.constant(0, y.dtype), y)
+    y = _with_heads(op, y, heads) if in_groups else y
     return [_merge_heads(op, op.Transpose(y, perm=[0, 2, 1, 3])) if is_packed else y, *present]
 
 

@@ -1,0 +1,1 @@
+"""Hugging Face models as graphs to export. Only this package imports transformers."""

@@ -1,0 +1,51 @@
+"""A function of named tensors as a module to export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import torch
+
+from onnxwright._export.exportable import Exportable
+from onnxwright._inputs import Feeds
+
+Tensors: TypeAlias = dict[str, torch.Tensor]
+BATCH, LENGTH = "batch_size", "sequence_length"
+
+
+class Facade(torch.nn.Module):
+    """It has the model's own parts, so that weights and nodes keep their names."""
+
+    def __init__(self, model: torch.nn.Module, function: Callable[[Tensors], Tensors]) -> None:
+        super().__init__()
+        for held in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+            vars(self)[held] = vars(model)[held]
+        self.training, self._function = False, function
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        return self._function(inputs)
+
+    def exportable(
+        self,
+        example: Tensors,
+        axes: Mapping[str, Mapping[int, Any]],
+        trials: Callable[[], Iterator[Tensors]] | None = None,
+    ) -> Exportable:
+        def feeds() -> Iterator[Feeds]:
+            assert trials
+            for inputs in trials():
+                yield {name: inputs[name].contiguous().numpy() for name in example}
+
+        shapes = ({name: axes[name] for name in example},)
+        copied = {name: tensor.contiguous().clone() for name, tensor in example.items()}
+        names = list(example), list(self(example))
+        return Exportable(
+            self,
+            (copied,),
+            None,
+            shapes,
+            *names,
+            names_tie_axes=True,
+            trials=feeds if trials else None,
+        )
