@@ -1,0 +1,150 @@
+"""Quantized layers run in integers, and every instruction set gives the same ones."""
+
+import numpy as np
+import pytest
+from compiled_models import compiled, on_each_cpu, plan_of
+from models import run
+from onnx.reference import ReferenceEvaluator
+from packed_cases import packed, random_feeds
+
+RANDOM = np.random.default_rng(0)
+SIZES = [{"N": 1, "L": 3}, {"N": 2, "L": 8}, {"N": 7, "L": 11}]
+
+
+def bytes_of(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return RANDOM.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
+def powers_of_two(count):
+    """With such scales, floats are exact too, and so onnxruntime is an exact reference."""
+    return (2.0 ** RANDOM.integers(-8, -6, count)).astype(np.float32)
+
+
+def through_bytes(source, result, scale="#0.03125", zero="middle"):
+    return (
+        f"q{result} = QuantizeLinear({source}, {scale}, {zero});"
+        f" {result} = DequantizeLinear(q{result}, {scale}, {zero}); "
+    )
+
+
+def integer_model():
+    cases = [
+        "MatMulInteger(a, wide, middle)",
+        "MatMulInteger(a, wide, middle, zeros)",
+        "MatMulInteger(a, small, middle)",
+        "MatMulInteger(a, given, middle, middle)",
+        "MatMulInteger(signed, wide, low)",
+        "ConvInteger<pads=[1, 0, 2, 1], strides=[1, 2]>(picture, filters, middle)",
+        "ConvInteger<group=19, pads=[1, 1, 1, 1]>(picture, single, middle, low)",
+    ]
+    inputs = "uint8[N, L, 77] a, int8[L, 77] signed, uint8[77, L] given, uint8[N, 19, L, 9] picture"
+    model, _ = packed(
+        inputs,
+        cases,
+        21,
+        wide=bytes_of(np.int8, 77, 83) | 96,
+        small=bytes_of(np.int8, 77, 70) // 2,
+        zeros=bytes_of(np.int8, 83),
+        filters=bytes_of(np.int8, 21, 19, 3, 3),
+        single=bytes_of(np.int8, 19, 1, 3, 3),
+        middle=np.uint8(131),
+        low=np.int8(-9),
+    )
+    return model
+
+
+def exact_sums(model, feeds):
+    """onnxruntime's sums of unsigned and signed bytes saturate on some processors."""
+    return ReferenceEvaluator(model).run(None, feeds)
+
+
+def test_integer_operators_are_exact_on_each_processor(tmp_path):
+    model = integer_model()
+    for cpu, session in on_each_cpu(model, tmp_path):
+        for sizes in SIZES:
+            shapes = {name: each.shape for name, each in random_feeds(model, **sizes).items()}
+            feeds = {
+                name: bytes_of(np.int8 if name == "signed" else np.uint8, *shape)
+                for name, shape in shapes.items()
+            }
+            results = zip(session.run(list(feeds.values())), exact_sums(model, feeds), strict=True)
+            for index, (got, wanted) in enumerate(results):
+                np.testing.assert_array_equal(got, wanted, f"{cpu}, output {index}, {sizes}")
+
+
+def residual_network():
+    text = (
+        through_bytes("x", "start") + "w = DequantizeLinear<axis=0>(filters, by_filter);"
+        " c = Conv<pads=[1, 1, 1, 1]>(start, w, bias); r = Relu(c); "
+        + through_bytes("r", "first", "#0.0625", "none")
+        + "v = DequantizeLinear<axis=0>(single, by_filter);"
+        " d = Conv<group=20, pads=[1, 1, 1, 1]>(first, v); "
+        + through_bytes("d", "second", "#0.25")
+        + "s = Add(first, second); "
+        + through_bytes("s", "third", "#0.25", "low")
+        + "p = MaxPool<kernel_shape=[2, 2], pads=[1, 1, 0, 0]>(third); "
+        + through_bytes("p", "fourth", "#0.25", "low")
+        + "u = DequantizeLinear<axis=0>(points, by_filter); y = Conv(fourth, u)"
+    )
+    model, _ = packed(
+        "float[N, 5, L, 9] x",
+        [text],
+        21,
+        filters=bytes_of(np.int8, 20, 5, 3, 3),
+        single=bytes_of(np.int8, 20, 1, 3, 3),
+        points=bytes_of(np.int8, 20, 20, 1, 1),
+        by_filter=powers_of_two(20),
+        bias=RANDOM.integers(-64, 64, 20).astype(np.float32) / 64,
+        middle=np.uint8(128),
+        none=np.uint8(0),
+        low=np.int8(-9),
+    )
+    return model
+
+
+def test_a_quantized_network_gives_onnxruntimes_numbers_on_each_processor(tmp_path):
+    model = residual_network()
+    for cpu, session in on_each_cpu(model, tmp_path):
+        for sizes in SIZES:
+            feeds = random_feeds(model, **sizes)
+            (got,), (wanted,) = session.run([feeds["x"]]), run(model, feeds)
+            assert np.unique(wanted).size > 100
+            np.testing.assert_array_equal(got, wanted, f"{cpu}, {sizes}")
+
+
+def test_activations_stay_in_8_bits_between_layers():
+    calls = plan_of(residual_network()).calls
+    layers = [call for call in calls if call.kernel not in ("loop", "copy")]
+    assert [call.kernel for call in layers] == [
+        "integer product",
+        "byte_window",
+        "byte_window",
+        "integer product",
+    ]
+    assert "Relu" in [node.op for node in layers[0].epilogue]
+    assert "Add" in [node.op for node in layers[1].epilogue]
+    assert {call.weight_formats.get("weights") for call in layers[::3]} == {"int8"}
+
+
+@pytest.mark.parametrize(
+    ("activations", "weights"),
+    [
+        ("h = Identity(x); ", "DequantizeLinear<axis=1>(codes, by_column)"),
+        (through_bytes("x", "h"), "DequantizeLinear<axis=0>(codes, by_row)"),
+    ],
+)
+def test_a_product_whose_scales_do_not_factor_out_stays_in_floats(activations, weights, tmp_path):
+    model, _ = packed(
+        "float[N, 40] x",
+        [f"{activations} w = {weights}; y = MatMul(h, w)"],
+        21,
+        codes=bytes_of(np.int8, 40, 48),
+        by_column=powers_of_two(48),
+        by_row=powers_of_two(40),
+        middle=np.uint8(128),
+    )
+    assert "integer product" not in [call.kernel for call in plan_of(model).calls]
+    feeds = random_feeds(model, N=5)
+    (got,), (wanted,) = compiled(model, tmp_path).run([feeds["x"]]), run(model, feeds)
+    np.testing.assert_allclose(got, wanted, 0, 1e-4)
