@@ -26,7 +26,7 @@ from onnxwright._native.operators.windows import (
     windows_of,
     zero_padded,
 )
-from onnxwright._native.operators.winograd import best_tile, by_winograd
+from onnxwright._native.operators.winograd import by_winograd, suits_winograd
 from onnxwright._native.weight_formats import NARROW
 
 _ANY_NAN = """
@@ -51,8 +51,8 @@ def conv(node: Node, code: Emitter) -> Operand:
     if is_depthwise(weights.dims[1] * groups, groups, dims):
         weights = weights.permuted((*taps, 0))
         return each_channel(code, "OW_WEIGHTED_SUM", x, geometry, dims, weights, bias)
-    if groups == 1 and (tile := best_tile(weights, geometry, dims, code.cpu)):
-        return by_winograd(code, x, weights, bias, geometry.before, dims, tile)
+    if groups == 1 and suits_winograd(weights, geometry, dims, code.cpu):
+        return by_winograd(code, x, weights, bias, geometry.before, dims)
     padded = zero_padded(code, x, geometry.before, geometry.after)
 
     def write(target: View, finish: Task | None) -> None:

@@ -23,8 +23,8 @@ _USUAL_SIZES = {2: 256, 3: 64}
 """Of an image's and a volume's open axes."""
 
 
-def best_tile(weights: View, geometry: Geometry, dims: Shape, cpu: Cpu) -> int | None:
-    """The tile that should be the fastest, or None for the direct form."""
+def suits_winograd(weights: View, geometry: Geometry, dims: Shape, cpu: Cpu) -> bool:
+    """Whether it applies, and should be faster than the direct form at usual sizes."""
     if not (
         weights.is_constant
         and len(geometry.kernel) in _USUAL_SIZES
@@ -32,25 +32,24 @@ def best_tile(weights: View, geometry: Geometry, dims: Shape, cpu: Cpu) -> int |
         and geometry.kernel[0] in range(1, _MOST_DEPTH_TAPS + 1)
         and set(geometry.strides + geometry.dilations) == {1}
     ):
-        return None
+        return False
     array = weights.array()
     # Sums of whole numbers may have to be exact, as where they count or stand for integers.
     is_real = np.isfinite(array).all() and (array != np.rint(array)).any()
     if min(array.shape[:2]) < _LEAST_CHANNELS or not is_real:
-        return None
+        return False
     usual = {each.name: _USUAL_SIZES[len(dims) - 2] for dim in dims[2:] for each in symbols(dim)}
     *planes, height, width = (evaluate(dim, usual) or 1 for dim in (dims[0], *dims[2:]))
-    filters, depth = array.shape[0], array.size // 9 // array.shape[0]
+    (filters, channels), depth = array.shape[:2], array.size // 9 // array.shape[0]
 
     def cycles(tile: int) -> float:
         """For the products, the transforms, and reading each weight from memory."""
         tiles = math.prod(planes) * -(-height // tile) * -(-width // tile)
-        transforms = 6 * (depth + filters) * (tile > 1)
+        transforms = 6 * (channels + filters) * (tile > 1)
         work = tiles * (depth * filters / 2 + transforms) / cpu.lanes
         return float((tile + 2) ** 2 * (work + 1.5 * depth * filters))
 
-    best = min((1, *_TILES), key=cycles)
-    return best if best > 1 else None
+    return min(map(cycles, _TILES)) < cycles(1)
 
 
 def by_winograd(
@@ -60,7 +59,6 @@ def by_winograd(
     bias: View | None,
     before: Shape,
     dims: Shape,
-    tile: int,
 ) -> KernelResult:
     x, flat = with_channels_innermost(code, source), 5 - len(dims)
 
@@ -72,7 +70,6 @@ def by_winograd(
             bias=bias and code.dense(bias),
             weights=packed(code, by_filter(weights, 1)).pointer,
             y=target,
-            tile=tile,
             batch=dims[0],
             channels=weights.dims[1],
             filters=weights.dims[0],

@@ -1,6 +1,7 @@
 /* Convolutions with a 3 by 3 window of stride 1 on the last two axes, by Winograd's minimal
  * filtering: a square tile of outputs takes one product for each of (tile + 2)^2 points, instead of
- * nine for each output. The taps of a third spatial axis join the channels.
+ * nine for each output. The taps of a third spatial axis join the channels. The tile has a side of
+ * 2 or 4, whichever should be faster at the sizes of the call.
  *
  * Rounding errors spread over a whole tile. So a tile in which some window is dwarfed by the rest,
  * as beside a no-data value, or which is not finite, is computed directly. */
@@ -14,8 +15,7 @@
 typedef struct {
     const float *x, *bias;
     const ow_packed *weights; /* As for the direct form. The first call transforms them. */
-    float *y;     /* Dense, with the filters innermost. May be NULL, if there is an epilogue. */
-    int64_t tile; /* 2 or 4 */
+    float *y; /* Dense, with the filters innermost. May be NULL, if there is an epilogue. */
     int64_t batch, channels, filters, depth_taps;
     const int64_t *x_strides; /* Of the batch and three spatial axes. The channels are dense. */
     const int64_t *sizes, *counts, *before;
