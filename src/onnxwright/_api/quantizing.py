@@ -79,7 +79,7 @@ def quantize(
     with ExitStack() as stack:
         samples, scratch = None, stack.enter_context(tempfile.TemporaryDirectory("-onnxwright"))
         if calibration is not None:
-            sets = stream(calibration, declared, images, stacked=True)
+            sets = stream(calibration, declared, images, stacked=True, path=original.path)
             samples = stack.enter_context(spooled(sets, observer.progress))
             criteria = criteria and criteria._replace(inputs=Inputs(samples.held_back))
         lossy = Quantize(samples, bits, budget, weight_range, Path(scratch))

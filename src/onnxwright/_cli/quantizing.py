@@ -41,7 +41,8 @@ def quantize(
         list[str] | None,
         Option(
             metavar="[NAME=]PATH",
-            help="Real inputs to fit and to judge on: .npz, .npy, images, or a folder. Repeatable.",
+            help="Real inputs to fit and to judge on: .npz, .npy, images, a folder, or a decoder's"
+            " .txt. Repeatable.",
         ),
     ] = None,
     weights: Annotated[
@@ -155,6 +156,7 @@ def _show(result: onnxwright.QuantizeResult) -> None:
         ("Layers", quantized.schemes_text(result.layers)),
         ("Size", f"{size} ({result.bytes_after / result.bytes_before:.2f} of it)"),
     ]
+    facts += [(name, f"{text} {of}") for name, text, of in quantized.predictions(result)]
     if result.speedup is not None:
         facts.append(("Speed-up", f"{result.speedup:.2f}x {quantized.SPEED_CONDITIONS}"))
     if result.calibration_samples:

@@ -11,14 +11,18 @@ import numpy as np
 from onnxwright._dims import as_symbol
 from onnxwright._errors import UsageError
 from onnxwright._inputs import Feeds, Inputs
+from onnxwright._inputs.decoders import IDS, MASK, Decoder
 from onnxwright._inputs.given import given_feeds
 from onnxwright._inputs.made_up import FeedMaker
 from onnxwright._inputs.sizes import SizeSearch
-from onnxwright._ir import Graph
+from onnxwright._ir import Array, Graph
 from onnxwright._runners.runner import Results, Run, RunFailure, Runner
 
 _WANTED_TRIALS = 3
 _MOST_TRIALS = 6
+_PROMPT_LENGTHS = (21, 6, 2)
+"""The first that the model takes is used."""
+_STEP_LENGTHS = (1, 3, 1)
 
 
 @dataclass(eq=False)
@@ -31,6 +35,8 @@ class Trial:
     is_given: bool = False
     defies_names: bool = False
     """Whether it was made up with axes of one name at different sizes."""
+    follows: Trial | None = None
+    """The step of a decoder whose cache it reads."""
 
     @property
     def shapes(self) -> dict[str, list[int]]:
@@ -65,7 +71,9 @@ class Reference:
     def __init__(self, runner: Runner, inputs: Inputs, progress: Callable[[str], None]) -> None:
         self.runner, self.inputs, self._progress = runner, inputs, progress
         self.model, self.graph = runner.model, runner.model.graph
-        self._given = [] if inputs.given is None else given_feeds(inputs.given, self.model)
+        self.decoder = Decoder.of(self.model)
+        given, path = inputs.given, runner.document.path
+        self._given = [] if given is None else given_feeds(given, self.model, path)
         self._trials: list[Trial] = []
         self._first_failure: Exception | None = None
 
@@ -111,9 +119,44 @@ class Reference:
                 raise UsageError(f"The model rejects the given inputs: {failure}") from None
         if self.inputs.only:
             return
+        if self.decoder and not self.inputs.examples and self._generate(run, self.decoder):
+            return
         for alternatives in self.inputs.examples() if self.inputs.examples else self._made_up():
             if trial := self._first_accepted(run, alternatives):
                 self._trials.append(trial)
+
+    def _generate(self, run: Run, decoder: Decoder) -> bool:
+        """A padded prompt, steps after it, and one token alone. Returns whether it has stepped."""
+        batch, most = decoder.batch or 2, _PROMPT_LENGTHS[0] + sum(_STEP_LENGTHS)
+        real = self._real_ids(batch, most)
+        ids = decoder.made_up_ids(batch, most) if real is None else real
+        prompts = (decoder.padded_prompt(ids[:, :length]) for length in _PROMPT_LENGTHS)
+        if (last := self._first_accepted(run, prompts)) is None:
+            return False
+        first, done = len(self._trials), last.feeds[IDS].shape[1]
+        self._trials.append(last)
+        for length in _STEP_LENGTHS:
+            feeds = decoder.step(last.feeds, last.results, ids[:, done : done + length])
+            if trial := self._first_accepted(run, [feeds]):
+                trial.follows, last, done = last, trial, done + length
+                self._trials.append(trial)
+        for trial in self._trials[first:]:
+            trial.is_given = real is not None
+        if trial := self._first_accepted(run, [decoder.prompt(ids[: decoder.batch or 1, :1])]):
+            self._trials.append(trial)
+        return last.follows is not None
+
+    def _real_ids(self, batch: int, length: int) -> Array | None:
+        """The starts of the user's prompts, without their padding."""
+        masks = (each.get(MASK, np.ones_like(each[IDS])) for each in self._given)
+        rows = (
+            row[mask[-len(row) :] != 0][:length]
+            for feeds, its_masks in zip(self._given, masks)
+            for row, mask in zip(feeds[IDS], its_masks)
+            if len(mask) >= len(row) > 0
+        )
+        whole = [row for row in rows if len(row) == length]
+        return np.resize(whole, (batch, length)) if whole else None
 
     def _first_accepted(self, run: Run, alternatives: Iterable[Feeds]) -> Trial | None:
         """A set that gives mostly NaN is the last resort."""

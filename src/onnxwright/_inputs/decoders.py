@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxwright._dims import symbol
+from onnxwright._errors import UsageError
 from onnxwright._inputs.fitting import DeclaredInputs
 from onnxwright._ir import Array, Fact, Model, dtypes
 from onnxwright._ir.types import fact_from_type
@@ -67,10 +68,28 @@ class Decoder:
         random = np.random.default_rng([batch, length])
         return random.integers(self.vocabulary or _LEAST_VOCABULARY, size=(batch, length))
 
+    def require_tokens(self, ids: Array, mask: Array, subject: str) -> None:
+        if not ids.size or mask.shape != ids.shape:
+            raise UsageError(
+                f"{subject}: a prompt needs tokens, and a mask of their shape if it has one."
+                f" They are {list(ids.shape)} and {list(mask.shape)}."
+            )
+        if (unknown := ids[(ids < 0) | (ids >= (self.vocabulary or np.inf))]).size:
+            raise UsageError(
+                f"{subject}: the model has no token {unknown[0]}. Use its own tokenizer."
+            )
+
     def prompt(self, ids: Array, mask: Array | None = None) -> dict[str, Any]:
         """The inputs for `ids`, of [batch, length], on an empty cache. `mask` is 0 for padding."""
         empty = {name: self._empty_cache(self.inputs[name], len(ids)) for name in self.caches}
         return self._feeds(ids, np.ones_like(ids) if mask is None else mask, empty)
+
+    def padded_prompt(self, ids: Array) -> dict[str, Any]:
+        """In a batch, the last sequence is padded on the left, if the model takes a mask."""
+        mask = np.ones_like(ids)
+        if len(ids) > 1 and MASK in self.inputs:
+            mask[-1, : ids.shape[1] // 3] = 0
+        return self.prompt(ids, mask)
 
     def step(
         self, feeds: Mapping[str, Any], results: Mapping[str, Any], ids: Array | None = None
@@ -78,7 +97,7 @@ class Decoder:
         """The inputs after `feeds` gave `results`: for `ids`, or else the likeliest tokens."""
         if ids is None:
             ids = likeliest(results[LOGITS])
-        caches = {name: results[present] for name, present in self.caches.items()}
+        caches = self.cache_after(results)
         if MASK in feeds:
             before = feeds[MASK]
         else:
@@ -86,6 +105,9 @@ class Decoder:
             past = max((caches[n].shape[axis] for n in caches for axis in axes[n]), default=0)
             before = np.ones((len(ids), past), ids.dtype)
         return self._feeds(ids, np.concatenate([before, np.ones_like(ids)], 1), caches)
+
+    def cache_after(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: results[present] for name, present in self.caches.items()}
 
     def _feeds(self, ids: Array, mask: Array, caches: Mapping[str, Array]) -> dict[str, Any]:
         past = mask.shape[1] - ids.shape[1]

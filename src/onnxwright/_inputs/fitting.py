@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from copy import copy
 from itertools import repeat
 from typing import Any
 
@@ -24,6 +25,12 @@ class DeclaredInputs:
             assert value.declared is not None
             self.by_name[value.name].fact = fact_from_type(value.declared.type, symbol)
         self.required = [self.by_name[value.name] for value in model.required_inputs]
+
+    def requiring(self, names: Collection[str]) -> DeclaredInputs:
+        """For a caller that fills in the others."""
+        fewer = copy(self)
+        fewer.required = [value for value in self.required if value.name in names]
+        return fewer
 
     def named(self, name: str, subject: str) -> Value:
         if name not in self.by_name:

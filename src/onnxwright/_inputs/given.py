@@ -8,8 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
+import numpy as np
+
 from onnxwright._errors import UsageError
+from onnxwright._inputs import texts
 from onnxwright._inputs.array_files import StoredArray, numpy_file, proto_file
+from onnxwright._inputs.decoders import IDS, MASK, Decoder
 from onnxwright._inputs.fitting import DeclaredInputs, samples
 from onnxwright._inputs.images import SUFFIXES, ImageFormat, image_file
 from onnxwright._ir import Model, Value
@@ -26,27 +30,39 @@ GivenInputs: TypeAlias = "_Source | Iterable[_Source]"
 
 _SOURCE = (str, os.PathLike, Mapping, _ArrayLike)
 _KINDS = "a path, an array, a mapping by input name"
+_PASSAGES_TO_VERIFY, _PASSAGES_TO_CALIBRATE = 2, 32
+_MOST_TOKENS = 512
+"""In a calibration sample. Attention's memory grows with the square."""
 
 
-def given_feeds(given: GivenInputs, model: Model) -> list[Feeds]:
-    return list(stream(given, model))
+def given_feeds(given: GivenInputs, model: Model, path: Path | None = None) -> list[Feeds]:
+    return list(stream(given, model, path=path))
 
 
 def stream(
-    given: GivenInputs, model: Model, images: ImageFormat | None = None, *, stacked: bool = False
+    given: GivenInputs,
+    model: Model,
+    images: ImageFormat | None = None,
+    *,
+    stacked: bool = False,
+    path: Path | None = None,
 ) -> Iterator[Feeds]:
-    """Memory holds one set at a time. With `stacked`, a dynamic batch is split into its samples."""
+    """Memory holds one set at a time. With `stacked`, a dynamic batch is split into its samples.
+
+    `path` is the model's, near which a decoder's tokenizer lies.
+    """
     if isinstance(given, _SOURCE):
         given = [given]
     if not isinstance(given, Iterable):
         raise UsageError(f"Give inputs as {_KINDS}, or a list of them.")
-    return _Reader(model, images or ImageFormat(), stacked).sets(given)
+    return _Reader(model, images or ImageFormat(), stacked, path).sets(given)
 
 
 class _Reader:
-    def __init__(self, model: Model, images: ImageFormat, stacked: bool) -> None:
+    def __init__(self, model: Model, images: ImageFormat, stacked: bool, path: Path | None) -> None:
         self._inputs, self._images, self._stacked = DeclaredInputs(model), images, stacked
         self._names = set(self._inputs.by_name)
+        self._decoder, self._model_path = Decoder.of(model), path
 
     def sets(self, sources: Iterable[Any]) -> Iterator[Feeds]:
         named: dict[str, Path] = {}
@@ -61,6 +77,8 @@ class _Reader:
                 named[name] = path
             elif os.path.isdir(path):
                 yield from self._whole_folder(path)
+            elif path.suffix.lower() in texts.SUFFIXES:
+                yield from self._text(path)
             else:
                 yield from self._file(path)
         if named:
@@ -92,9 +110,35 @@ class _Reader:
                 f"{subject} holds arrays, which are used as they are."
                 " The mean, the std and the size are for image files: leave them out."
             )
+        if self._decoder and self._decoder.caches.keys().isdisjoint(arrays):
+            return self._prompts(self._decoder, arrays, subject)
         return samples(arrays, self._inputs, subject, self._stacked)
 
+    def _prompts(self, decoder: Decoder, given: Mapping[str, Any], subject: str) -> Iterator[Feeds]:
+        for feeds in samples(given, self._inputs.requiring([IDS]), subject, self._stacked):
+            ids = feeds[IDS]
+            mask = feeds.get(MASK, np.ones_like(ids))
+            decoder.require_tokens(ids, mask, subject)
+            if not self._stacked or ids.shape[1] <= _MOST_TOKENS:
+                yield decoder.prompt(ids, mask) | feeds
+                continue
+            for part in (slice(at, at + _MOST_TOKENS) for at in range(0, ids.size, _MOST_TOKENS)):
+                if mask[:, part].any():
+                    yield decoder.prompt(ids[:, part], mask[:, part])
+
+    def _text(self, path: Path) -> Iterator[Feeds]:
+        if self._decoder is None:
+            raise UsageError(
+                f"{path} is text, which only a decoder with a cache takes."
+                " Write the model's inputs with numpy.savez(path, input_name=array, ...)."
+            )
+        most = _PASSAGES_TO_CALIBRATE if self._stacked else _PASSAGES_TO_VERIFY
+        for ids in texts.passages(path, self._model_path, most):
+            yield from self._samples({IDS: ids.repeat(self._decoder.batch or 1, 0)}, str(path))
+
     def _only_input(self, subject: object) -> Value:
+        if self._decoder:
+            return self._inputs.by_name[IDS]
         required = self._inputs.required
         if len(required) != 1:
             raise UsageError(

@@ -9,13 +9,14 @@ from typing import ClassVar
 
 from onnxwright._check.versions import fitting_ir_version
 from onnxwright._errors import ModelError
+from onnxwright._inputs.decoders import Decoder
 from onnxwright._io import Document
 from onnxwright._ir import Model
 from onnxwright._ops import Trait, has_trait
 from onnxwright._pipeline.goals import NotExpressible, objected, require_convertible
 from onnxwright._pipeline.lossy import Setting
 from onnxwright._pipeline.rewriter import Candidate
-from onnxwright._quantization import blocked
+from onnxwright._quantization import blocked, predictions
 from onnxwright._quantization.layers import find_layers
 from onnxwright._quantization.processors import Range
 from onnxwright._quantization.quantizer import Quantizer
@@ -97,6 +98,11 @@ class Quantize:
                 else replace(each, fused=fused.get(each.node))
                 for each in layers
             ]
+        measured = None
+        if is_good and Decoder.of(self._document.model()):
+            setting.progress("Comparing the predictions")
+            prompts = self.samples.held_back if self.samples else setting.samples
+            measured = predictions.compared(self._exact, self.runner(self._document), prompts)
         if not self.bits and not any(each.scheme in ("static", "dynamic") for each in layers):
             notes.append("No layer computes in integers, so the result is smaller but no faster.")
         return QuantizeResult(
@@ -105,6 +111,7 @@ class Quantize:
             calibration_samples=len(self.samples or ()),
             held_back_samples=len(self.samples.held_back) if self.samples else 0,
             speedup=gain,
+            **(measured._asdict() if measured else {}),
         )
 
 

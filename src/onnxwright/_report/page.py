@@ -15,6 +15,7 @@ from onnxwright._report.plot import Plot
 from onnxwright._report.quantized import (
     SPEED_CONDITIONS,
     ShareChart,
+    predictions,
     samples_text,
     schemes_text,
     unfused_text,
@@ -301,6 +302,7 @@ class Page:
 def _quantization_figures(result: QuantizeResult) -> Iterator[Figure]:
     before, after = result.bytes_before, result.bytes_after
     yield Figure("Size", byte_count(after), f"from {byte_count(before)}{_change(before, after)}")
+    yield from (Figure(*each) for each in predictions(result))
     if result.speedup is not None:
         yield Figure("Speed-up", f"{result.speedup:.2f}x", SPEED_CONDITIONS)
     yield Figure("Layers", f"{len(result.layers):,}", f"of which {schemes_text(result.layers)}")

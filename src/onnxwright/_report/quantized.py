@@ -54,6 +54,17 @@ def samples_text(result: QuantizeResult) -> str:
     return f"{result.calibration_samples:,} for calibration, {result.held_back_samples:,} held back"
 
 
+def predictions(result: QuantizeResult) -> list[tuple[str, str, str]]:
+    """A decoder's figures, each with its name and its meaning."""
+    if result.kl_divergence is None:
+        return []
+    data = "" if result.held_back_samples else ", on made-up tokens"
+    return [
+        ("KL divergence", f"{result.kl_divergence:.3g}", f"of the next token's chances{data}"),
+        ("Top-1 agreement", percent(result.top1_agreement), f"of the likeliest tokens{data}"),
+    ]
+
+
 def measured_text(result: QuantizeResult) -> str:
     verification, held = result.verification, result.held_back_samples
     runs = counted(len(verification.runs), "input set")

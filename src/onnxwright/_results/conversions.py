@@ -88,3 +88,7 @@ class QuantizeResult(OptimizeResult):
     held_back_samples: int
     speedup: float | None
     """Float32's time over the result's, on onnxruntime with one thread on this machine."""
+    kl_divergence: float | None = None
+    """For a decoder, that of the next token's distribution from float32's, in nats a position."""
+    top1_agreement: float | None = None
+    """For a decoder, the share of positions at which the likeliest token is float32's."""

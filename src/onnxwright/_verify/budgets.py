@@ -12,6 +12,7 @@ from onnxwright._compare.intermediates import is_sizing
 from onnxwright._compare.order import in_one_order
 from onnxwright._compare.reference import Trial
 from onnxwright._compare.sides import Sides
+from onnxwright._inputs.decoders import Decoder
 from onnxwright._ir import Value
 from onnxwright._ir.walks import downstream
 from onnxwright._results import OutputComparison, Verification
@@ -20,11 +21,17 @@ from onnxwright._verify.verdict import Verdict
 
 
 def within_budget(
-    sides: Sides, budget: float, results: Mapping[Trial, Results], unshared: set[Value]
+    sides: Sides,
+    budget: float,
+    results: Mapping[Trial, Results],
+    unshared: set[Value],
+    decoder: Decoder | None,
 ) -> Verdict:
     model, trials = sides.reference.model, list(results)
     dependent = downstream(model.graph, model.required_inputs, is_sizing)
     is_real = all(trial.is_given for trial in trials)
+    has_stepped = any(trial.follows in results for trial in trials)
+    caches = set(decoder.caches.values() if decoder and has_stepped else ())
     wanted = [in_one_order(model.graph, trial.results) for trial in trials]
     got = [in_one_order(model.graph, results[trial]) for trial in trials]
 
@@ -39,7 +46,7 @@ def within_budget(
         )
         if not is_compared:
             reason = "Not compared: it is random, saturated or constant on these inputs."
-        elif error > budget:
+        elif error > budget and not (value.name in caches and math.isfinite(error)):
             size = f"is {error:.3g}" if math.isfinite(error) else "is a NaN or another shape"
             reason = f"Its relative error {size}, above the budget of {budget:.3g}."
         return OutputComparison(
@@ -57,14 +64,15 @@ def within_budget(
     status: Literal["passed", "failed", "skipped"] = "passed"
     if notable:
         status = "failed" if notable[0].compared else "skipped"
+    notes = [] if is_real else ["The error was measured on made-up inputs, and yours may differ."]
+    if caches:
+        notes.append("The cache has no budget: it is judged by the logits of the later steps.")
     verification = Verification(
         status=status,
         reason=f"'{notable[0].name}': {notable[0].reason}" if notable else None,
         runs=[trial.shapes for trial in trials],
-        max_error=None if notable else max(each.error or 0.0 for each in outputs),
-        notes=[]
-        if is_real
-        else ["The error was measured on made-up inputs, and yours may differ."],
+        max_error=None if notable else max(e.error or 0.0 for e in outputs if e.name not in caches),
+        notes=notes,
         outputs=outputs,
     )
     return Verdict(verification, sides)

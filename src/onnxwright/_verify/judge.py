@@ -107,7 +107,7 @@ class Judge:
                 for trial in [each for each in trials if each not in objections]:
                     self._progress(f"Running {candidate.title} (input set {len(results) + 1})")
                     try:
-                        results[trial] = run(trial.feeds)
+                        results[trial] = run(trial.feeds | self._own_cache(trial, policy, results))
                     except RunFailure as failure:
                         # Other runtimes, and older libraries, may hold a model to its names.
                         if not trial.defies_names or isinstance(candidate, OnnxRuntime):
@@ -124,8 +124,15 @@ class Judge:
             verification = Verification(status="failed", reason=reason, runs=runs)
             return Verdict(verification, sides, trial or trials[0], failure=str(failure))
         if policy.budget:
-            return within_budget(sides, policy.budget, results, unshared)
+            return within_budget(sides, policy.budget, results, unshared, self._reference.decoder)
         return Hearing(sides, policy, results, objections, unshared).verdict()
+
+    def _own_cache(self, trial: Trial, policy: Policy, results: dict[Trial, Results]) -> Feeds:
+        """A quantized decoder's cache is judged by what it does to the later logits."""
+        decoder = self._reference.decoder
+        if decoder and policy.budget and trial.follows in results:
+            return decoder.cache_after(results[trial.follows])
+        return {}
 
 
 def _drawn(proto: ModelProto) -> set[str]:

@@ -236,6 +236,9 @@ class Writer:
             yield from [_scaled_channels] * (not folds)
             yield from [_dequantized_channels] * (self._opsets[""] >= 13)
             return
+        if grid.format.packed:
+            yield _packed
+            return
         is_standard = self._opsets[""] >= BLOCKS_OPSET
         if is_standard and all(tables) and grid.format.bits == 8 and not folds:
             yield _gathered_first

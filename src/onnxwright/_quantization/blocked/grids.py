@@ -27,6 +27,8 @@ class Format(NamedTuple):
     """Whether scales are float16, where that holds them."""
     splits: bool = False
     """Whether products may take the columns of huge inputs from a small float matrix."""
+    packed: bool = False
+    """Whether it is for MatMulNBits, in float32 scales that a library can keep as float16."""
 
     @property
     def levels(self) -> tuple[int, int]:
@@ -155,9 +157,11 @@ def _scales(matrix: Array, format: Format, importance: Array) -> Array:
 def _storable(scales: Array, format: Format) -> Array:
     """Never 0, and float16 if that holds the largest of each row closely enough."""
     largest, (low, high) = np.abs(scales).max(1), _FLOAT16_SCALES
-    if format.float16 and ((largest == 0) | ((low < largest) & (largest < high))).all():
+    fits = ((largest == 0) | ((low < largest) & (largest < high))).all()
+    if fits and (format.float16 or format.packed):
         scales = scales.astype(np.float16)
-        return np.where(scales, scales, np.finfo(np.float16).smallest_subnormal)
+        scales = np.where(scales, scales, np.finfo(np.float16).smallest_subnormal)
+        return scales if format.float16 else scales.astype(np.float32)
     return np.where(scales, scales, np.float32(1e-30))
 
 

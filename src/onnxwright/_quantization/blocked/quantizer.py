@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from onnxwright._errors import ModelError, UsageError
+from onnxwright._inputs.decoders import Decoder
 from onnxwright._io import Document
 from onnxwright._ir import Model
 from onnxwright._ir.walks import region
 from onnxwright._lowering import Goal
+from onnxwright._quantization.all_logits import with_all_logits
 from onnxwright._quantization.blocked.allocation import Allocation
 from onnxwright._quantization.blocked.calibration import Rounding, calibrated
 from onnxwright._quantization.blocked.forms import BLOCKS_OPSET, Writer
@@ -64,18 +66,26 @@ def quantize_weights(
         ) from None
 
 
-def _formats(weight: Weight, bits: int, placement: Placement) -> Iterator[list[Format]]:
-    """For each width from `bits` on, its formats, the best first."""
+def _formats(
+    weight: Weight, bits: int, placement: Placement, is_decoder: bool
+) -> Iterator[list[Format]]:
+    """For each width from `bits` on, its formats, the best first.
+
+    A decoder's is MatMulNBits itself, which lets a library multiply in integers too.
+    """
     signed, channels = not placement.symmetric, Format(8, None)
     splits = not placement.folds_dequantize
     types = [False] if placement.folds_dequantize else [True, False]
+    packs = is_decoder and not placement.folds_dequantize
+    packed = [Format(4, 32, signed, splits=splits, packed=True)] * packs
     if weight.is_blockable and bits == 4:
         block = 32 if placement.small_blocks else 64
-        yield [Format(4, block, signed, each, splits) for each in types]
+        yield packed + [Format(4, block, signed, each, splits) for each in types]
     if weight.is_blockable and placement.small_blocks:
         fitting = [block for block in (128, 64) if weight.depth % block == 0] or [32]
         # Larger blocks make up for wider scales.
         yield [
+            *(each._replace(bits=8) for each in packed),
             *(Format(8, fitting[-1 if each else 0], signed, each, splits) for each in types),
             channels,
         ]
@@ -96,8 +106,9 @@ class _Quantizer:
         self._document, self._bits, self._samples, self._goal = document, bits, samples, goal
         self._scratch, self._progress = scratch, progress
         progress("Finding the weights")
-        inference = infer_in_order(document.model())
-        self._model = inference.model
+        opened = with_all_logits(document)
+        inference = infer_in_order(opened.model())
+        self._model, self._is_decoder = inference.model, Decoder.of(inference.model) is not None
         self._layers = [each for graph in self._model.graph.graphs() for each in find_layers(graph)]
         held = read_by_others(self._layers)
         self._left = {each: _HELD for each in self._layers if each in held}
@@ -106,14 +117,14 @@ class _Quantizer:
         placement = goal.target.quantization if goal and goal.target else Placement()
         for weight in grouped(each for each in self._layers if each not in held):
             ladder = []
-            for formats in _formats(weight, bits, placement):
+            for formats in _formats(weight, bits, placement, self._is_decoder):
                 grids = (_outline(weight, each) for each in formats)
                 ladder += [g.format for g in grids if writer.admits(weight.layers, g)][:1]
             if ladder:
                 self._ladders[weight] = ladder
             else:
                 self._left |= dict.fromkeys(weight.layers, "The target takes it only in float.")
-        self._stretches = Stretches(document, self._model, list(self._ladders))
+        self._stretches = Stretches(opened, self._model, list(self._ladders))
         self._nearest = dict[tuple[Weight, Format], Grid]()
 
     def results(self, max_error: float) -> Iterator[tuple[Model, list[QuantizedLayer], list[str]]]:
