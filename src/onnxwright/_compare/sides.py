@@ -10,6 +10,8 @@ from typing import Any
 from onnxwright._compare.elements import Distance, distance
 from onnxwright._compare.tolerances import rounding_tolerances, tolerance_of
 from onnxwright._ir import Value
+from onnxwright._runners.activation_blocks import rounded_activations
+from onnxwright._runners.deployed import Deployed
 from onnxwright._runners.noisy import Noisy
 from onnxwright._runners.onnxruntime import OnnxRuntime
 from onnxwright._runners.runner import Runner
@@ -64,9 +66,16 @@ class Sides:
         return isinstance(self.reference, OnnxRuntime)
 
     @cached_property
+    def in_blocks(self) -> Mapping[Value, set[int]]:
+        """The reference's activations to which the candidate may give 8 bits, and the blocks."""
+        may_round = isinstance(self.candidate, Deployed)
+        return rounded_activations(self.reference.model.graph) if may_round else {}
+
+    @cached_property
     def noisy(self) -> Noisy:
         source = self.reference if self.has_own_noise else self.candidate
-        noisy = Noisy(source.document, self.candidate.least_tolerance * _NOISE_OF_TOLERANCE)
+        least = self.candidate.least_tolerance * _NOISE_OF_TOLERANCE
+        noisy = Noisy(source.document, least, bool(self.in_blocks))
         noisy.own_seeds, noisy.inference = source.own_seeds, source.inference
         return noisy
 

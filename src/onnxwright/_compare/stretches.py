@@ -1,7 +1,8 @@
 """Compare two sides stretch by stretch, each stretch on the reference's values.
 
 A stretch runs from some values that both sides have to the next ones. As each starts afresh, no
-error is amplified beyond it, and a decision is made on the very same floats.
+error is amplified beyond it, and a decision is made on the very same floats. Activations to
+which a product may give 8 bits start a stretch as values of 8 bits, so that needs no tolerance.
 """
 
 from __future__ import annotations
@@ -17,15 +18,19 @@ from onnxwright._compare.noise import Explanation
 from onnxwright._compare.reference import Trial
 from onnxwright._compare.replay import Replay, by_name
 from onnxwright._compare.sides import Sides
+from onnxwright._inputs import Feeds
 from onnxwright._inputs.made_up import VARIATIONS, varied
 from onnxwright._ir import Array, Value
 from onnxwright._ir.walks import region
 from onnxwright._ops.rounding import decides
+from onnxwright._runners.activation_blocks import on_grid
 from onnxwright._runners.runner import RunFailure
 
 _MOST_ROUNDS = 6
 _MOST_NEW_CUTS = 64
 _CUTS_BEFORE_A_MUTE_VALUE = 24
+
+_Arrays = dict[Value, Array]
 
 
 class Difference(NamedTuple):
@@ -101,6 +106,8 @@ class Stretches:
         deciding = deciding_floats(ends)
         self._decisive = {v for v in upstream(deciding, self._is_cuttable) if self._is_cuttable(v)}
         self._cuts |= self._decisive
+        if in_blocks := {} if self.lossy else self.sides.in_blocks:
+            self._cuts.update(v for v in upstream(ends) if v in in_blocks and self._is_cuttable(v))
         near = upstream([*mute], self._is_cuttable if self.lossy else lambda _: False)
         self._cuts.update([*filter(self._is_cuttable, near)][:_CUTS_BEFORE_A_MUTE_VALUE])
         self._refine(ends, lambda _: False)
@@ -149,6 +156,8 @@ class Stretches:
 
     def _may_join(self, value: Value, followers: list[Value], off: Collection[Value]) -> bool:
         """Not if what follows treats it alike on both sides, but would hide the difference."""
+        if value in self.sides.in_blocks:  # The noise of 8 bits would then excuse it.
+            return False
         hidden = value in self._decisive or not self._telling.issuperset(followers)
         return any(each in off for each in followers) or (self.guessed and not hidden)
 
@@ -166,18 +175,33 @@ class Stretches:
         with ExitStack() as stack:
             names = [value.name for value in (*targets, *border)]
             run = stack.enter_context(sides.reference.replaying(names, {}))
-            replay = None
+            replay, on_given = None, None
             for number, trial in enumerate(self._trials, 1):
                 sides.progress(f"Comparing stretch by stretch (input set {number})")
-                wanted = run(trial.feeds)
+                wanted, feeds = run(trial.feeds), trial.feeds
                 given = {value: wanted[value.name] for value in border}
+                if sides.in_blocks:
+                    feeds, given = self._on_grids(feeds, given)
+                    on_given = on_given or stack.enter_context(
+                        sides.reference.replaying([v.name for v in targets], by_name(given))
+                    )
+                    wanted = on_given(feeds | by_name(given))
                 replay = replay or self._replay(stack, targets, given)
-                for value, found, apart in replay.differences(trial.feeds, given, wanted):
+                for value, found, apart in replay.differences(feeds, given, wanted):
                     if value not in readings or found > readings[value].explanation:
                         readings[value] = _Reading(found, Difference(value, apart, trial))
                 for known, holds in ((self._telling, is_telling), (self._evident, is_evidence)):
                     known.update(v for v in targets if v not in known and holds([wanted[v.name]]))
         return {value: readings[value] for value in targets if value in readings}
+
+    def _on_grids(self, feeds: Feeds, given: _Arrays) -> tuple[Feeds, _Arrays]:
+        feeds, given = dict(feeds), dict(given)
+        for value, blocks in self.sides.in_blocks.items():
+            if value in given:
+                given[value] = on_grid(given[value], blocks)
+            elif value.is_input and value.name in feeds:
+                feeds[value.name] = on_grid(feeds[value.name], blocks)
+        return feeds, given
 
     def _replay(
         self, stack: ExitStack, targets: list[Value], samples: Mapping[Value, Array]
@@ -202,7 +226,7 @@ class Stretches:
             run = stack.enter_context(sides.reference.replaying(names, by_name(samples)))
             replay = self._replay(stack, blind, samples)
             for turn in range(VARIATIONS):
-                given, feeds = varied(samples, turn), varied(trial.feeds, turn)
+                feeds, given = self._on_grids(varied(trial.feeds, turn), varied(samples, turn))
                 try:
                     wanted = run(feeds | by_name(given))
                     found = replay.differences(feeds, given, wanted, seen)

@@ -43,6 +43,8 @@ def diagnosis_of(verdict: Verdict, *, trace: bool = False) -> Diagnosis:
             Locator(sides, trial, _pairing(verdict, trial)).healthy() if traceable else Diagnosis()
         )
     sides.progress("Looking for the first difference")
+    if value and sides.in_blocks and not candidate.is_opaque:
+        return _by_stretches(sides, trial, value)
     if isinstance(candidate, Deployed) and candidate.document is reference.document:
         ends = [value] if value else reference.model.graph.outputs
         diagnosis = Bisection(sides, candidate, trial, verdict.failure).run(ends, verdict.unshared)
@@ -65,6 +67,17 @@ def _pairing(verdict: Verdict, trial: Trial) -> Pairing:
         return paired(sides, trial)
     shared = [*namesakes(sides.reference, sides.candidate)]
     return paired(sides, trial, thinned(shared, trial.sizes))
+
+
+def _by_stretches(sides: Sides, trial: Trial, end: Value) -> Diagnosis:
+    """The other searches would blame the first product that gives its activations 8 bits."""
+    twins = namesakes(sides.reference, sides.candidate) | {end: end.name}
+    found = Stretches(sides, twins).compare([trial], [end]).difference
+    if found is None or found.value.producer is None:
+        return Diagnosis()
+    return Diagnosis(
+        divergence_at(found.value.producer, found.value, found.apart, 0.0, trial.feeds)
+    )
 
 
 def _in_the_source(sides: Sides, trial: Trial, end: Value) -> Diagnosis:

@@ -27,6 +27,8 @@ from onnxwright._verify.policy import Policy
 from onnxwright._verify.verdict import Verdict
 
 _DRAWS, _DRAWS_FOR_TIES = 3, 8
+_DRAWS_FOR_BLOCKS = 24
+"""Activations of 8 bits move whole rows together, so a few draws would miss the usual offset."""
 _MOST_LOSSY_TIES = 0.05
 """The share of an integer output that a conversion may tip."""
 
@@ -111,7 +113,8 @@ class Hearing:
     def _is_excusable(self, found: Difference, wanted: object, got: object, draws: Draws) -> bool:
         """Whether it could be rounding. The user's own tolerance leaves room for ties only."""
         sides, policy, (value, apart, trial) = self.sides, self.policy, found
-        ties = any(decides(each.producer) for each in upstream([value]) if each.producer)
+        before = upstream([value])
+        ties = any(decides(each.producer) for each in before if each.producer)
         if apart.discrete and (policy.loss or policy.rtol is not None):
             return ties and apart.error <= _MOST_LOSSY_TIES
         if policy.rtol is not None or not (same_form(wanted, got) or (ties and not policy.loss)):
@@ -121,7 +124,10 @@ class Hearing:
         # Without stretches to confirm it, or where the loss is meant, each element must fit.
         is_final = bool(policy.loss) or sides.candidate.is_opaque
         enough = Explanation.CHAOS if is_final else Explanation.OVERALL
-        drawn = draws.of(value.name, wanted, _DRAWS_FOR_TIES if ties else _DRAWS)
+        most = _DRAWS_FOR_TIES if ties else _DRAWS
+        if not sides.in_blocks.keys().isdisjoint(before):
+            ties, most = True, _DRAWS_FOR_BLOCKS
+        drawn = draws.of(value.name, wanted, most)
         cause = explanation(wanted, got, drawn, sides.tolerance(value), sides.atol, enough)
         if sides.candidate.is_opaque and cause is not Explanation.ROUNDING:
             self.open[value] = "rounding alone changes it, and the library cannot be cut open"
