@@ -12,6 +12,7 @@ from test_blocked import pytestmark  # noqa: F401
 import onnxwright
 from onnxwright._cli import main
 
+
 @pytest.fixture(scope="module", autouse=True)
 def quick_timing():
     with pytest.MonkeyPatch.context() as patch:

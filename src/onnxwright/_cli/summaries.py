@@ -28,6 +28,7 @@ from onnxwright._results import (
     Verification,
 )
 
+_MOST_PASSED = 12
 _MOST_AGREEING_OUTPUTS = 4
 
 
@@ -52,17 +53,17 @@ def show_verification(verification: Verification) -> None:
         say(f"The models differ. {verification.reason}", "bad")
     for run in verification.runs:
         say(f"  {run_text(run)}")
-    show_outputs(verification.outputs)
+    show_outputs(verification.outputs, _MOST_PASSED if verification.status == "passed" else None)
     if found := verification.first_divergence:
         say(f"The first difference is at node '{found.node}': {found.detail}.")
     tabled = {f"'{each.name}': {each.reason}" for each in verification.outputs}
     show_notes([note for note in verification.notes if note not in tabled])
 
 
-def show_outputs(outputs: Sequence[OutputComparison]) -> None:
-    """All that differ, were excused or were not compared, and the worst few of the others."""
+def show_outputs(outputs: Sequence[OutputComparison], most: int | None = None) -> None:
+    """Those that differ, were excused or were not compared, and the worst few of the others."""
     ordered, notable = notable_first(outputs)
-    shown = ordered[: notable + _MOST_AGREEING_OUTPUTS]
+    shown = ordered[: notable + _MOST_AGREEING_OUTPUTS][:most]
     rows = [
         ("", each.name, output_error_text(each), error_text(each.tolerance), each.reason or "")
         for each in shown
@@ -70,7 +71,8 @@ def show_outputs(outputs: Sequence[OutputComparison]) -> None:
     if rows:
         say_table([("", "Output", "Error", "Tolerance", ""), *rows], "<<>><")
     if rest := len(ordered) - len(shown):
-        say(f"  {counted(rest, 'more output')} agreed at least as well.")
+        how = "are listed by --json" if notable > len(shown) else "agreed at least as well"
+        say(f"  {counted(rest, 'more output')} {how}.")
 
 
 def show_float16(half: Float16Conversion | None) -> None:

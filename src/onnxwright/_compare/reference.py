@@ -16,6 +16,7 @@ from onnxwright._inputs.given import given_feeds
 from onnxwright._inputs.made_up import FeedMaker
 from onnxwright._inputs.sizes import SizeSearch
 from onnxwright._ir import Array, Graph
+from onnxwright._report.text import run_text
 from onnxwright._runners.runner import Results, Run, RunFailure, Runner
 
 _WANTED_TRIALS = 3
@@ -46,7 +47,7 @@ class Trial:
         }
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {shape}" for name, shape in self.shapes.items()) or "(none)"
+        return run_text(self.shapes) if self.feeds else "(none)"
 
 
 def sizes_in(graph: Graph, feeds: Feeds) -> dict[str, int]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from onnxwright._dims import shown
 from onnxwright._inputs.decoders import IDS, LOGITS, Decoder
 from onnxwright._io import Document
-from onnxwright._ir import Node, Value
+from onnxwright._ir import Node
 from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._ir.walks import region
 from onnxwright._runners.runner import infer_in_order
@@ -17,9 +18,8 @@ def with_all_logits(document: Document) -> Document:
     if (decoder := Decoder.of(model)) is None:
         return document
     logits, *others = sorted(graph.outputs, key=lambda value: value.name != LOGITS)
-    ids = next(value for value in graph.inputs if value.name == IDS)
     shared = set(region(others)[0])
-    slices = [n for n in region([logits])[0] if n not in shared and _takes_last(n, ids)]
+    slices = [n for n in region([logits])[0] if n not in shared and _takes_last(n)]
     if not slices or logits.rank != 3:
         return document
     for node in slices:
@@ -30,12 +30,12 @@ def with_all_logits(document: Document) -> Document:
     next(o for o in proto.graph.output if o.name == LOGITS).type.tensor_type.ClearField("shape")
     opened = document.revised(proto)
     values = {v.name: v for v in infer_in_order(opened.model()).model.graph.values()}
-    wanted = (*(values[IDS].shape or ()), decoder.vocabulary)
-    return opened if values[LOGITS].shape == wanted else document
+    ids, found = ([*map(shown, values[name].shape or ())] for name in (IDS, LOGITS))
+    return opened if found == [*ids, decoder.vocabulary] else document
 
 
-def _takes_last(node: Node, ids: Value) -> bool:
+def _takes_last(node: Node) -> bool:
     if node.kind != "Slice" or len(node.inputs) < 4 or node.inputs[0].rank != 3:
         return False
-    shape, starts, axes = node.inputs[0].shape or (), *(node.inputs[n].fact.items for n in (1, 3))
-    return shape[:2] == ids.shape and starts == (-1,) and axes in ((1,), (-2,))
+    starts, axes = (node.inputs[n].fact.items for n in (1, 3))
+    return starts == (-1,) and axes in ((1,), (-2,))

@@ -89,5 +89,12 @@ def shape_text(entry: SignatureEntry) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in entry.shape)}]"
 
 
+_FIRST_INPUTS = 4
+"""Of many, as a decoder has, so many are listed."""
+
+
 def run_text(shapes: dict[str, list[int]]) -> str:
-    return ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "(no inputs)"
+    parts = [f"{name} {shape}" for name, shape in shapes.items()]
+    if len(parts) > 2 * _FIRST_INPUTS:
+        parts[_FIRST_INPUTS:] = [f"and {len(parts) - _FIRST_INPUTS} more"]
+    return ", ".join(parts) or "(no inputs)"
