@@ -124,10 +124,8 @@ def export(
         readable = wanted.opsets if wanted else [DEFAULT_OPSET]
         opset = min(max(DEFAULT_OPSET, readable[0]), readable[-1])
 
-    def export_one(
-        graph: Exportable, write: Writer, is_one_of_several: bool = False
-    ) -> ExportResult:
-        if is_one_of_several:
+    def export_one(graph: Exportable, write: Writer, alone: bool = True) -> ExportResult:
+        if not alone:
             single = {
                 "--inputs": inputs,
                 "--dump-passes": dump_passes,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,19 +41,32 @@ class Checkpoint:
             config = self._load(transformers.AutoConfig)
             self.task = task or task_of(config)
             self.model = self._load_model(loader_for(self.task, config))
-            self.tokenizer = self.extractor = None
-            if self._has(_VOCABULARIES):
-                self.tokenizer = self._load(transformers.AutoTokenizer)
-            self._has(_PREPROCESSORS)
+            has_tokenizer = self._has(_VOCABULARIES)
+            self.tokenizer = self._load(transformers.AutoTokenizer) if has_tokenizer else None
+            self._has_preprocessor = self._has(_PREPROCESSORS)
+
+    def preprocessor(self, loader: str) -> Any:
+        with self._explaining():
+            return self._load(getattr(transformers, loader)) if self._has_preprocessor else None
+
+    def require_trained(self, results: Mapping[str, torch.Tensor]) -> None:
+        if self._missing and any(each.isnan().any() for each in results.values()):
+            raise ModelError(
+                f"The checkpoint lacks weights that {self.task} needs, such as"
+                f" {', '.join(self._missing[:3])}. Choose the task that it was trained for."
+            )
 
     def _load(self, loader: Any, **options: Any) -> Any:
         return loader.from_pretrained(self._name, trust_remote_code=self._trust, **options)
 
     def _load_model(self, loader: Any) -> Any:
         model, report = self._load(loader, dtype=torch.float32, output_loading_info=True)
-        self.random_weights: set[str] = set(report["missing_keys"])
-        """Those that the checkpoint lacks, and that transformers has drawn."""
-        return model.eval().requires_grad_(False)
+        model.eval().requires_grad_(False)
+        weights = dict(model.named_parameters())
+        self._missing = sorted(weights.keys() & set(report["missing_keys"]))
+        for name in self._missing:  # transformers has drawn them. NaN shows what depends on them.
+            weights[name].fill_(torch.nan)
+        return model
 
     def _has(self, files: tuple[str, ...]) -> bool:
         """Whether any of them exists. Those that do are fetched."""
@@ -108,11 +121,3 @@ def quietly() -> Iterator[None]:
         logging.set_verbosity(level)
         if bars:
             logging.enable_progress_bar()
-
-
-def require_trained(checkpoint: Checkpoint, used: set[str]) -> None:
-    if drawn := sorted(checkpoint.random_weights & used):
-        raise ModelError(
-            f"The checkpoint has no weights for {checkpoint.task}: {', '.join(drawn[:4])} would be"
-            " random. Choose the task that it was trained for."
-        )

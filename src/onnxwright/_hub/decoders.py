@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from transformers import Cache, DynamicCache
+from transformers import Cache, DynamicCache, DynamicLayer
 
 from onnxwright._errors import ModelError
 from onnxwright._export.exportable import Exportable
@@ -38,8 +38,10 @@ def filled_cache(inputs: Tensors, part: str = "") -> Any:
     for name, keys in inputs.items():
         if name.startswith(PAST) and name.endswith(f"{part}.key"):
             index, values = int(name.split(".")[1]), inputs[name.removesuffix("key") + "value"]
-            cache.update(keys, values, index)
-            cache.layers[index].keys, cache.layers[index].values = keys, values
+            cache.layers += [DynamicLayer() for _ in range(len(cache.layers), index + 1)]
+            layer = cache.layers[index]
+            layer.lazy_initialization(keys, values)
+            layer.keys, layer.values = keys, values
     return cache
 
 
@@ -52,12 +54,16 @@ def presents(cache: Any, part: str = "") -> Tensors:
     }
 
 
-def as_past(results: Tensors, length: int | None = None) -> Tensors:
+def as_past(results: Tensors) -> Tensors:
     return {
-        name.replace(PRESENT, PAST, 1): tensor[:, :, :length]
+        name.replace(PRESENT, PAST, 1): tensor
         for name, tensor in results.items()
         if name.startswith(PRESENT)
     }
+
+
+def emptied(past: Tensors, batch: int) -> Tensors:
+    return {name: tensor[:batch, :, :0] for name, tensor in past.items()}
 
 
 def likeliest(results: Tensors) -> torch.Tensor:
@@ -91,14 +97,14 @@ def decoder(checkpoint: Checkpoint, last_logits: bool) -> Exportable:
 
     def generating() -> Iterator[Tensors]:
         for batch, length, padding, steps in ((2, _PROMPT, _PADDING, _STEPS), (1, 1, 0, 1)):
-            empty = {n: t.new_zeros(batch, t.shape[1], 0, t.shape[3]) for n, t in past.items()}
-            yield (inputs := prompt(batch, length, padding) | empty)
+            yield (inputs := prompt(batch, length, padding) | emptied(past, batch))
             for _ in range(steps):
                 yield (inputs := step(inputs))
             yield (inputs := step(inputs, prompt(batch, _CHUNK)["input_ids"]))
         for window in _windows(model.config.get_text_config()):
             yield _after_repeats(inputs, window)
 
+    checkpoint.require_trained(forward(prompt(2, _PROMPT)))
     example = step(prompt(2, 5), prompt(2, 3)["input_ids"])
     past = {name: tensor for name, tensor in example.items() if name.startswith(PAST)}
     axes = _TOKEN_AXES | dict.fromkeys(past, CACHE_AXES)

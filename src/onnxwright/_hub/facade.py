@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 
@@ -24,22 +24,33 @@ class Facade(torch.nn.Module):
         self.training, self._function = False, function
 
     def forward(self, inputs: Tensors) -> Tensors:
+        if torch.compiler.is_exporting():
+            self._tie_sizes(inputs)
         return self._function(inputs)
+
+    def _tie_sizes(self, inputs: Tensors) -> None:
+        """Otherwise PyTorch reasons anew about the symbols of each layer's cache."""
+        sizes: dict[str, int] = {}
+        for name, tensor in inputs.items():
+            for axis, label in self._axes[name].items():
+                torch._check(tensor.shape[axis] == sizes.setdefault(label, tensor.shape[axis]))
 
     def exportable(
         self,
         example: Tensors,
-        axes: Mapping[str, Mapping[int, Any]],
+        axes: Mapping[str, Mapping[int, str]],
         trials: Callable[[], Iterator[Tensors]] | None = None,
+        outputs: list[str] | None = None,
     ) -> Exportable:
         def feeds() -> Iterator[Feeds]:
             assert trials
             for inputs in trials():
                 yield {name: inputs[name].contiguous().numpy() for name in example}
 
-        shapes = ({name: axes[name] for name in example},)
+        self._axes = axes
+        shapes = ({name: axes[name] or None for name in example},)
         copied = {name: tensor.contiguous().clone() for name, tensor in example.items()}
-        names = list(example), list(self(example))
+        names = list(example), outputs or list(self(example))
         return Exportable(
             self,
             (copied,),

@@ -21,7 +21,7 @@ TASKS = {
     "semantic-segmentation": ["AutoModelForSemanticSegmentation"],
     "depth-estimation": ["AutoModelForDepthEstimation"],
     "audio-classification": ["AutoModelForAudioClassification"],
-    FEATURES: ["AutoModel"],
+    FEATURES: ["AutoModel", "AutoModelForTextEncoding"],
 }
 
 
@@ -44,9 +44,10 @@ def tasks_for(config: Any) -> list[str]:
 def loader_for(task: str, config: Any) -> Any:
     import transformers
 
-    for name in TASKS[task]:
-        if _class_name(name, config):
-            return getattr(transformers, name)
+    fitting = [name for name in TASKS[task] if _class_name(name, config)]
+    saved = [name for name in fitting if _class_name(name, config) in (config.architectures or ())]
+    if fitting:
+        return getattr(transformers, (saved or fitting)[0])
     raise UsageError(
         f"transformers has no {config.model_type} model for {task}."
         f" It has: {', '.join(tasks_for(config)) or 'none that can be exported'}."

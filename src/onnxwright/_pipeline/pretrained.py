@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxwright._errors import UsageError
+from onnxwright._errors import ModelError, UsageError, VerificationError
 from onnxwright._export.exportable import Exportable
 from onnxwright._io import Document, filesystem
 from onnxwright._pipeline.baseline import Baseline
-from onnxwright._pipeline.writing import WriteModel, Writer
+from onnxwright._pipeline.writing import WriteModel
 from onnxwright._results import ExportResult
 
 _SUMS = ("nodes_before", "nodes_after", "bytes_before", "bytes_after")
@@ -23,14 +24,14 @@ _TALLIES = "operators_before operators_after rules aten_operators decomposed sec
 def export_pretrained(
     name: str,
     folder: Path,
-    export: Callable[[Exportable, Writer, bool], ExportResult],
+    export: Callable[..., ExportResult],
     progress: Callable[[str], None],
     *,
     task: str | None,
     last_logits: bool,
     trust_remote_code: bool,
 ) -> ExportResult:
-    """`export` is also told whether there are several graphs."""
+    """`export` takes a graph, its writer as `write`, and whether it is `alone`."""
     with ExitStack() as cleanup:
         with _writing(folder):
             for each in (folder, folder / "onnx"):
@@ -48,7 +49,10 @@ def export_pretrained(
         checkpoint = Checkpoint(name, task, trust_remote_code)
         parts = graphs(checkpoint, last_logits)
         writers = {file: _Deferred(folder / "onnx" / file, cleanup) for file in parts}
-        results = [export(graph, writers[file], len(parts) > 1) for file, graph in parts.items()]
+        results = [
+            _first_that_works(forms, partial(export, write=writers[file], alone=len(parts) == 1))
+            for file, forms in parts.items()
+        ]
         with _writing(folder):
             side_files = checkpoint.side_files()
             for file, content in side_files.items():
@@ -60,6 +64,18 @@ def export_pretrained(
     files = [*(f"onnx/{file}" for file in parts), *side_files]
     result = _together(results)
     return replace(result, task=checkpoint.task, files=files, notes=checkpoint.notes + result.notes)
+
+
+def _first_that_works(
+    forms: Iterable[Exportable], export: Callable[[Exportable], ExportResult]
+) -> ExportResult:
+    failures: list[Exception] = []
+    for graph in forms:
+        try:
+            return export(graph)
+        except (ModelError, VerificationError) as failure:
+            failures.append(failure)
+    raise failures[-1]
 
 
 class _Deferred(WriteModel):
