@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from compiled_models import compiled
+from compiled_models import compiled, plan_of
 from models import run
 from onnx import TensorProto, helper, numpy_helper
 
@@ -205,6 +205,29 @@ def test_attention(tmp_path, cpu):
     net.outputs.append(attention(net, masked=True))
     sizes = [(1, 1, 1), (2, 5, 3), (1, 1, 70), (2, 101, 33)]
     net.compare(tmp_path, cpu, *({"n": n, "s": s, "t": t} for n, s, t in sizes))
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_grouped_attention_leaves_out_only_the_keys_that_are_hidden(tmp_path, cpu):
+    net = Net()
+    mask = net.input("n", 1, 1, "s", "t")
+    for group, columns in ((3, 20), (12, 3)):
+        q = net.input("n", 2, group, "s", 24)
+        k = net.node("Transpose", net.input("n", 2, 1, "t", 24), perm=[0, 1, 2, 4, 3])
+        weights = net.node("Softmax", net.node("Add", net.node("MatMul", q, k), mask))
+        net.output("MatMul", weights, net.input("n", 2, 1, "t", columns))
+    model, lowest = net.model(), np.finfo(np.float32).min
+    assert [call.kernel for call in plan_of(model).calls] == ["attention"] * 2
+    session = compiled(model, tmp_path, cpu)
+    for rows, keys in ((1, 1), (1, 83), (2, 83), (5, 18), (120, 120), (60, 131)):
+        feeds = net.feeds({"n": 2, "s": rows, "t": keys})
+        age = np.arange(keys - rows, keys)[:, None] - np.arange(keys)
+        for hidden, window in ((-np.inf, keys), (lowest, 2), (lowest, 40), (-1e4, 40)):
+            feeds[mask] = np.where((age < 0) | (age >= window), hidden, feeds[mask].clip(-1, 1))
+            feeds[mask][1, ..., : keys // 3] = hidden  # Its first rows may see nothing.
+            feeds[mask] = feeds[mask].astype(np.float32)
+            for got, wanted in zip(session.run(list(feeds.values())), run(model, feeds)):
+                np.testing.assert_allclose(got, wanted, 0, 5e-3 if hidden == -1e4 else 3e-5)
 
 
 def test_automatic_padding_is_refused_where_runtimes_disagree(tmp_path):

@@ -63,6 +63,10 @@ def task_on_blocks(code: Code, operand: Operand) -> Task | None:
     return _Loop(code, operand).on_blocks() if isinstance(operand, Term) else None
 
 
+def reads(operand: Operand, result: Operand | None) -> bool:
+    return any(leaf is result for leaf in _leaves([operand]))
+
+
 def is_summed(operand: Operand) -> bool:
     """Whether it comes straight from a kernel whose sums are rounded in an order of its own."""
     kernels = (leaf for leaf in _leaves([operand]) if isinstance(leaf, KernelResult))

@@ -7,7 +7,7 @@ from onnxwright._native.codegen.code import Task
 from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.strides import estimate
-from onnxwright._native.codegen.terms import Term, kernel_under, task_on_blocks
+from onnxwright._native.codegen.terms import Term, kernel_under, reads, task_on_blocks
 from onnxwright._native.codegen.views import View
 from onnxwright._native.operators.arithmetic import broadcast_shape
 from onnxwright._native.operators.integer_products import dequantized_product
@@ -80,18 +80,31 @@ def softmax(node: Node, code: Emitter) -> Operand:
     return y
 
 
+def _without_mask(code: Emitter, scores: Operand) -> tuple[Operand, View | None]:
+    """The kernel adds the mask itself, since that tells it which keys to leave out."""
+    if isinstance(scores, Term) and scores.view is None and scores.formula == "{0} + {1}":
+        product = kernel_under(code, scores)
+        for rest, mask in (scores.operands, scores.operands[::-1]):
+            if kernel_under(code, rest) is product and not reads(mask, product):
+                return rest, code.stretched(stored(code, mask), scores.dims)
+    return scores, None
+
+
 def _attend(
     code: Emitter, masked: Operand, weights: _Weights, v: View, order: tuple[int, ...] | None
 ) -> View:
     *batch, rows, keys = map(code.resolve, masked.dims)
     require_same_depth(code, keys, v)
-    before, after = (task_on_blocks(code, each) for each in (weights.scores, masked))
-    y = code.allocate(v.dtype, (*batch, rows, v.dims[-1]), order)
+    scores, mask = _without_mask(code, weights.scores)
+    before, after = (task_on_blocks(code, each) for each in (scores, masked))
     q, k, v = weights.product.a, weights.product.b, code.stretched(v, (*batch, *v.dims[-2:]))
+    # The heads are likely to be merged as they were split.
+    order = order or (q.order if q.order[-1] == q.rank - 1 else None)
+    y = code.allocate(v.dtype, (*batch, rows, v.dims[-1]), order)
     code.kernel(
         "attention",
         "attention",
-        **in_batch(batch, q=q, k=k, v=v, y=y),
+        **in_batch(batch, q=q, k=k, v=v, y=y, **({"mask": mask} if mask else {})),
         rows=rows,
         depth=q.dims[-1],
         keys=keys,
@@ -116,15 +129,11 @@ def matmul(node: Node, code: Emitter) -> Operand:
         return exact
     if len(left.dims) >= b.rank > 1:
         dims = tuple(map(code.resolve, left.dims))
-        wider = broadcast_shape(dims[:-2], b.dims[:-2])
-        left = _widened(code, left, (*map(code.resolve, wider), *dims[-2:]))
-    weights, batch = kernel_under(code, left), tuple(map(code.resolve, left.dims[:-2]))
-    if (
-        isinstance(weights, _Weights)
-        and b.rank > 1
-        and tuple(map(code.resolve, broadcast_shape(batch, b.dims[:-2]))) == batch
-    ):
-        return _attend(code, left, weights, b, _order_wanted(node))
+        batch = tuple(map(code.resolve, broadcast_shape(dims[:-2], b.dims[:-2])))
+        left = _widened(code, left, (*batch, *dims[-2:]))
+        weights = kernel_under(code, left)
+        if isinstance(weights, _Weights) and tuple(map(code.resolve, left.dims[:-2])) == batch:
+            return _attend(code, left, weights, b, _order_wanted(node))
     a = stored(code, left)
     if a.rank > 1 and b.rank > 1:
         return product_of(code, a, b, _order_wanted(node))

@@ -139,14 +139,8 @@ OW_INLINE void dot_products(const int COLUMNS, const ow_block *block) {
                 }
             }
         }
-        OW_UNROLLED for (int half = OW_LANES / 2; half; half /= 2) {
-            OW_UNROLLED for (int i = 0; i < half; i++) {
-                sums[i] = OW_SHUFFLE(sums[i], sums[i + half], OW_ZIP_LOW) +
-                          OW_SHUFFLE(sums[i], sums[i + half], OW_ZIP_HIGH);
-            }
-        }
         float totals[OW_LANES];
-        ow_store(totals, sums[0]);
+        ow_store(totals, ow_lane_sums(sums));
         for (int r = 0; r < count; r++) {
             float *line = (float *)block->c + block->c_rows[row + r];
             OW_UNROLLED for (int c = 0; c < COLUMNS; c++) {

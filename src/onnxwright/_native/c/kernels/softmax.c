@@ -10,10 +10,17 @@ void ow_softmax_rows(const void *context, int64_t begin, int64_t end, int worker
         const float *x = w.x + row * w.length;
         float *y = w.y + row * w.length;
         ow_vector last = ow_load_first(x + whole, lanes);
+        if (w.bias) last += ow_load_first(w.bias + whole, lanes);
         last = ow_select(ow_first_lanes(lanes), last, ow_splat(-INFINITY));
-        ow_vector highest = last;
-        for (int64_t i = 0; i < whole; i += OW_LANES) highest = ow_vmax(ow_load(x + i), highest);
-        const float peak = ow_lane_max(highest);
+        ow_vector highest = last, other = last;
+        for (int64_t i = 0; i < whole; i += OW_LANES) {
+            ow_vector v = ow_load(x + i);
+            if (w.bias) ow_store(y + i, v += ow_load(w.bias + i));
+            /* Two chains hide the latency. */
+            v = ow_vmax(v, other), other = highest, highest = v;
+        }
+        if (w.bias) x = y;
+        const float peak = ow_lane_max(ow_vmax(other, highest));
         const ow_vector last_power = ow_vdecay(last - peak);
         ow_vector sums = last_power;
         for (int64_t i = 0; i < whole; i += OW_LANES) {
@@ -26,6 +33,9 @@ void ow_softmax_rows(const void *context, int64_t begin, int64_t end, int worker
             for (int64_t i = 0; i < whole; i += OW_LANES)
                 ow_store(y + i, ow_load(x + i) - peak - shift);
             ow_store_first(y + whole, last - peak - shift, lanes);
+        } else if (w.shares) {
+            w.shares[row] = 1.0f / ow_lane_sum(sums);
+            ow_store_first(y + whole, last_power, lanes);
         } else {
             const float share = 1.0f / ow_lane_sum(sums);
             for (int64_t i = 0; i < whole; i += OW_LANES) ow_store(y + i, ow_load(y + i) * share);

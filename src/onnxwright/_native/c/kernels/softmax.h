@@ -9,6 +9,8 @@ typedef struct {
     float *y;
     int64_t rows, length, logarithmic;
     ow_finish finish;
+    const float *bias; /* If given, it is added to each row first. */
+    float *shares;     /* If given, it gets what each row of `y` has yet to be multiplied by. */
 } ow_softmax_with;
 
 void ow_softmax(ow_run *run, const ow_softmax_with *with);

@@ -122,6 +122,17 @@ OW_INLINE float ow_lane_sum(ow_vector v) {
     return v[0];
 }
 
+/* Lane i is the sum of the lanes of `v[i]`, for OW_LANES vectors, which are used up. */
+OW_INLINE ow_vector ow_lane_sums(ow_vector *v) {
+    OW_UNROLLED for (int half = OW_LANES / 2; half; half /= 2) {
+        OW_UNROLLED for (int i = 0; i < half; i++) {
+            v[i] = OW_SHUFFLE(v[i], v[i + half], OW_ZIP_LOW) +
+                   OW_SHUFFLE(v[i], v[i + half], OW_ZIP_HIGH);
+        }
+    }
+    return v[0];
+}
+
 OW_INLINE float ow_lane_max(ow_vector v) {
     OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
         v = ow_vmax(OW_SHUFFLE(v, v, OW_ZIP_LOW), OW_SHUFFLE(v, v, OW_ZIP_HIGH));
