@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from random_graphs import trial
+from random_graphs import quantized, trial
 from random_graphs.generator import Generator
 from random_graphs.oracle import Oracle
 
@@ -24,6 +24,11 @@ import onnxwright
 
 FAILURES = ("mismatch", "refused input", "crash")
 SANITIZERS = "-g -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+
+def model_of(seed):
+    """Every other one has quantized layers, where its types and opset allow them."""
+    return Generator(seed, quantized.PATTERNS * (seed % 2)).build()
 
 
 def input_sets(model, random):
@@ -58,7 +63,7 @@ def judge(model, library, feeds, wanted):
 
 def work(seed, cpu, folder, pipe):
     """Send None once onnxruntime is done, then each outcome."""
-    model, random = Generator(seed).build(), np.random.default_rng(seed)
+    model, random = model_of(seed), np.random.default_rng(seed)
     try:
         onnx.checker.check_model(model, full_check=True)
         oracle = Oracle(model)
@@ -137,7 +142,7 @@ def main():
         if noted := next((each for each in outcomes if each[1]), None):
             print(f"seed {seed}: {noted[0]}: {noted[1]}", flush=True)
             if args.show:
-                print(onnx.printer.to_text(Generator(seed).build()))
+                print(onnx.printer.to_text(model_of(seed)))
     print(f"{args.count} graphs from seed {args.first}: {dict(totals)}")
     return int(any(totals[name] for name in FAILURES))
 

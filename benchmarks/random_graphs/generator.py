@@ -39,8 +39,10 @@ def need(condition):
 class Generator(random.Random):
     """A pattern takes the generator and a value, and makes nodes as in `g.Add(x, y)`."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, favoured=()):
+        """Half of the patterns that it tries are among the `favoured`."""
         super().__init__(seed)
+        self.favoured = favoured
         self.numbers = np.random.default_rng(seed)
         self.opset, dtype = self.choice(OPSETS), self.choice(DTYPES)
         proto = ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", self.opset)])
@@ -111,7 +113,8 @@ class Generator(random.Random):
         for _ in range(8 * steps):
             made, known = len(self.op.nodes), len(self.values)
             try:
-                result = self.choice(PATTERNS)(self, x)
+                is_favoured = self.favoured and self.chance()
+                result = self.choice(self.favoured if is_favoured else PATTERNS)(self, x)
                 need(result.shape is not None and result.dtype)
             except Misfit:
                 del self.op.nodes[made:], self.values[known:]
