@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from onnxwright._api.verifying import verify
     from onnxwright._api.viewer import Viewer
     from onnxwright._native.session import ExecutionSession, OMExecutionSession
+    from onnxwright._native.stream import Stream
 
 __all__ = [
     "CheckResult",
@@ -68,6 +69,7 @@ __all__ = [
     "ShapesResult",
     "Signature",
     "SignatureEntry",
+    "Stream",
     "TargetCondition",
     "TargetSummary",
     "UsageError",
@@ -107,6 +109,7 @@ _HOMES = {
     "_api.verifying": ("verify",),
     "_api.viewer": ("Viewer",),
     "_native.session": ("ExecutionSession", "OMExecutionSession"),
+    "_native.stream": ("Stream",),
 }
 
 if not TYPE_CHECKING:

@@ -39,8 +39,9 @@ def compile(
         str,
         Option(
             "--cpu",
-            metavar="NAME",
-            help="The instruction set: avx512, avx2, portable, or native for the best one here.",
+            metavar="NAMES",
+            help="Instruction sets, as in avx512,avx2,portable. The library picks one when it loads."
+            " native is the best here, and x86-64 or arm64 all of theirs.",
         ),
     ] = "native",
     tag: Annotated[
