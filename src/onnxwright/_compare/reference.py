@@ -11,11 +11,11 @@ import numpy as np
 from onnxwright._dims import as_symbol
 from onnxwright._errors import UsageError
 from onnxwright._inputs import Feeds, Inputs
-from onnxwright._inputs.decoders import IDS, MASK, Decoder
+from onnxwright._inputs.decoders import IDS, Decoder
 from onnxwright._inputs.given import given_feeds
 from onnxwright._inputs.made_up import FeedMaker
 from onnxwright._inputs.sizes import SizeSearch
-from onnxwright._ir import Array, Graph
+from onnxwright._ir import Graph
 from onnxwright._report.text import run_text
 from onnxwright._runners.runner import Results, Run, RunFailure, Runner
 
@@ -88,6 +88,14 @@ class Reference:
             if node.inputs[0].name in self.runner.values
         }
 
+    @cached_property
+    def _maker(self) -> FeedMaker:
+        return FeedMaker(self.runner.inference)
+
+    @cached_property
+    def _size_search(self) -> SizeSearch:
+        return SizeSearch(self.runner.inference)
+
     def reseed(self, own_seeds: set[str]) -> None:
         if own_seeds != set(self.runner.own_seeds or ()):
             self.runner.own_seeds, self._trials = own_seeds, []
@@ -120,20 +128,24 @@ class Reference:
                 raise UsageError(f"The model rejects the given inputs: {failure}") from None
         if self.inputs.only:
             return
-        if self.decoder and not self.inputs.examples and self._generate(run, self.decoder):
-            return
-        for alternatives in self.inputs.examples() if self.inputs.examples else self._made_up():
+        if self.inputs.examples:
+            groups = self.inputs.examples()
+        elif self.decoder and (step := self._generate(run, self.decoder)):
+            groups = self._defying_names(step)
+        else:
+            groups = self._made_up()
+        for alternatives in groups:
             if trial := self._first_accepted(run, alternatives):
                 self._trials.append(trial)
 
-    def _generate(self, run: Run, decoder: Decoder) -> bool:
-        """A padded prompt, steps after it, and one token alone. Returns whether it has stepped."""
+    def _generate(self, run: Run, decoder: Decoder) -> Trial | None:
+        """A padded prompt, steps after it, and one token alone. Returns the last step."""
         batch, most = decoder.batch or 2, _PROMPT_LENGTHS[0] + sum(_STEP_LENGTHS)
-        real = self._real_ids(batch, most)
+        real = decoder.real_ids(self._given, batch, most)
         ids = decoder.made_up_ids(batch, most) if real is None else real
         prompts = (decoder.padded_prompt(ids[:, :length]) for length in _PROMPT_LENGTHS)
         if (last := self._first_accepted(run, prompts)) is None:
-            return False
+            return None
         first, done = len(self._trials), last.feeds[IDS].shape[1]
         self._trials.append(last)
         for length in _STEP_LENGTHS:
@@ -145,19 +157,7 @@ class Reference:
             trial.is_given = real is not None
         if trial := self._first_accepted(run, [decoder.prompt(ids[: decoder.batch or 1, :1])]):
             self._trials.append(trial)
-        return last.follows is not None
-
-    def _real_ids(self, batch: int, length: int) -> Array | None:
-        """The starts of the user's prompts, without their padding."""
-        masks = (each.get(MASK, np.ones_like(each[IDS])) for each in self._given)
-        rows = (
-            row[mask[-len(row) :] != 0][:length]
-            for feeds, its_masks in zip(self._given, masks)
-            for row, mask in zip(feeds[IDS], its_masks)
-            if len(mask) >= len(row) > 0
-        )
-        whole = [row for row in rows if len(row) == length]
-        return np.resize(whole, (batch, length)) if whole else None
+        return last if last.follows else None
 
     def _first_accepted(self, run: Run, alternatives: Iterable[Feeds]) -> Trial | None:
         """A set that gives mostly NaN is the last resort."""
@@ -182,18 +182,20 @@ class Reference:
 
     def _made_up(self) -> Iterator[Iterable[Feeds]]:
         """It looks at the trials that have been found so far."""
-        maker, search = FeedMaker(self.runner.inference), SizeSearch(self.runner.inference)
-        turn = 0
+        maker, search, turn = self._maker, self._size_search, 0
         for attempt, sizes in enumerate(self._sizes(search)):
             if self._is_enough(attempt):
                 break
             before = len(self._trials)
             yield maker.styles(sizes, turn)
             turn += len(self._trials) > before or attempt % 3 == 2
-        ordinary = len(self._trials)
         for trial in self._trials[len(self._given) :][:1]:
-            for alternatives in search.apart(trial.sizes):
-                yield (maker.make(sizes, 0, 0) for sizes in alternatives)
+            yield from self._defying_names(trial)
+
+    def _defying_names(self, like: Trial) -> Iterator[Iterable[Feeds]]:
+        ordinary = len(self._trials)
+        for alternatives in self._size_search.apart(like.sizes):
+            yield (self._maker.make(sizes, 0, 0) for sizes in alternatives)
         for trial in self._trials[ordinary:]:
             trial.defies_names = True
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,6 +79,18 @@ class Decoder:
                 f"{subject}: the model has no token {unknown[0]}. Use its own tokenizer."
             )
 
+    def real_ids(
+        self, prompts: Iterable[Mapping[str, Any]], batch: int, length: int
+    ) -> Array | None:
+        """The starts of the first sequences, without padding. Too few or too short ones repeat."""
+        rows = (
+            row[np.resize(mask[::-1], len(row))[::-1] != 0]
+            for feeds in prompts
+            for row, mask in zip(feeds[IDS], feeds.get(MASK, np.ones_like(feeds[IDS])))
+        )
+        starts = [np.resize(row, length) for row in rows if row.size]
+        return np.resize(starts, (batch, length)) if starts else None
+
     def prompt(self, ids: Array, mask: Array | None = None) -> dict[str, Any]:
         """The inputs for `ids`, of [batch, length], on an empty cache. `mask` is 0 for padding."""
         empty = {name: self._empty_cache(self.inputs[name], len(ids)) for name in self.caches}
@@ -92,11 +104,9 @@ class Decoder:
         return self.prompt(ids, mask)
 
     def step(
-        self, feeds: Mapping[str, Any], results: Mapping[str, Any], ids: Array | None = None
+        self, feeds: Mapping[str, Any], results: Mapping[str, Any], ids: Array
     ) -> dict[str, Any]:
-        """The inputs after `feeds` gave `results`: for `ids`, or else the likeliest tokens."""
-        if ids is None:
-            ids = likeliest(results[LOGITS])
+        """The inputs after `feeds` gave `results`, for the further tokens `ids`."""
         caches = self.cache_after(results)
         if MASK in feeds:
             before = feeds[MASK]
@@ -135,11 +145,6 @@ class Decoder:
         for axis in self._length_axes(cache):
             shape[axis] = 0
         return np.zeros(shape, dtypes.to_numpy(cache.dtype))
-
-
-def likeliest(logits: Array) -> Array:
-    """The next token of each sequence, as [batch, 1]."""
-    return np.argmax(logits.reshape(len(logits), -1, logits.shape[-1])[:, -1:], -1)
 
 
 def _presents(past: str) -> list[str]:

@@ -88,9 +88,11 @@ class Quantize:
         """With what onnxruntime makes of the last attempt, if that is where it is to run."""
         layers, notes, gain, setting = self._layers, list(result.notes), None, self._setting
         is_good = bool(setting.samples) and result.verification.status != "failed"
+        is_decoder = is_good and Decoder.of(self._document.model()) is not None
         if is_good and self._is_for_onnxruntime:
             setting.progress("Timing the result")
-            gain = speedup(self._exact, self._document, setting.samples[0])
+            # A decoder's last set is one token alone.
+            gain = speedup(self._exact, self._document, setting.samples[-1 if is_decoder else 0])
             fused = integer_kernels(self._document) or {}
             layers = [
                 each
@@ -99,7 +101,7 @@ class Quantize:
                 for each in layers
             ]
         measured = None
-        if is_good and Decoder.of(self._document.model()):
+        if is_decoder:
             setting.progress("Comparing the predictions")
             prompts = self.samples.held_back if self.samples else setting.samples
             measured = predictions.compared(self._exact, self.runner(self._document), prompts)

@@ -9,6 +9,8 @@ from onnxwright._quantization.blocked.weights import Weight
 
 _MOST_BITS_PER_WEIGHT = 6.3
 """With what stays in float, the file is still a fifth of the original."""
+_MOST_EXTRA_BITS_OF_A_DECODER = 0.25
+"""It reads every weight for each token, so each bit costs time."""
 _WORTHWHILE = 2.0
 """Times the mean error for each weight. From about there, 8 bits beat more bits for all."""
 
@@ -45,7 +47,7 @@ class Allocation:
         cost = self._bits(weight, 1) - self._bits(weight)
         return (self.error(weight) - self.error(weight, 1)) / max(cost, 1)
 
-    def spend_budget(self, reason: str) -> None:
+    def spend_budget(self, reason: str, is_decoder: bool) -> None:
         """Give 8 bits to those weights of 4 that cause much error for their size.
 
         Products set the budget. A large table would else pay for 8 bits in all that takes time.
@@ -54,6 +56,8 @@ class Allocation:
         products = {w: None for w in low if any(layer.is_product for layer in w.layers)}
         size, error = sum(weight.size for weight in products), sum(map(self.error, products))
         spare = _MOST_BITS_PER_WEIGHT * size - sum(map(self._bits, products))
+        if is_decoder:
+            spare = min(spare, _MOST_EXTRA_BITS_OF_A_DECODER * size)
         for weight in sorted(low, key=self._gain, reverse=True):
             cost = self._bits(weight, 1) - self._bits(weight)
             if cost <= spare and self.error(weight) * size > _WORTHWHILE * error * weight.size:

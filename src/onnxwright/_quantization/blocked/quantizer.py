@@ -135,7 +135,8 @@ class _Quantizer:
         allocation = Allocation(self._ladders, self._errors(measured))
         if self._bits == 4:
             allocation.spend_budget(
-                "It is sensitive." if measured else "Small and last layers tend to be sensitive."
+                "It is sensitive." if measured else "Small and last layers tend to be sensitive.",
+                self._is_decoder,
             )
         while formats := allocation.formats:
             rounding = self._rounded(formats)
