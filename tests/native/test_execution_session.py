@@ -185,7 +185,7 @@ def test_names_stay_data(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda data: data.replace(b'"format": 1', b'"format": 2'), "has library format 2"),
+        (lambda data: data.replace(b'"format": 2', b'"format": 3'), "has library format 3"),
         (lambda data: data.replace(b'"machine"', b'"mXchine"'), "damaged"),
         (lambda data: data[:-100], "truncated"),
         (lambda data: data[:20], "truncated"),

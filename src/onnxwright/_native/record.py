@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 from onnxwright._errors import UsageError
 from onnxwright._results import Signature, SignatureEntry
 
-FORMAT = 1
+FORMAT = 2
 SECTION = ".onnxwright"
 _ELF = b"\x7fELF"
 _ELF_64_LITTLE_ENDIAN = _ELF + b"\x02\x01"

@@ -83,7 +83,7 @@ int main(void) {
     const char *const *entries = omQueryEntryPoints_net(&count);
     assert(count == 2 && !strcmp(entries[1], "run_main_graph_net") && !entries[2]);
     assert(strstr(omInputSignature(entries[0]), "[-1, 2, 8, 8]") && !omOutputSignature("other"));
-    assert(strstr(omCompilationInfo(), "\"format\": 1"));
+    assert(strstr(omCompilationInfo(), "\"format\": 2"));
 
     onnxwrightSetThreads(3);
     OMTensorList *expected = call(dense_image(), -1);

@@ -32,15 +32,20 @@ typedef enum OM_DATA_TYPE {
     ONNX_TYPE_UINT64,
     ONNX_TYPE_COMPLEX64,
     ONNX_TYPE_COMPLEX128,
-    ONNX_TYPE_BFLOAT16
+    ONNX_TYPE_BFLOAT16,
+    ONNX_TYPE_LAST = ONNX_TYPE_BFLOAT16
 } OM_DATA_TYPE;
 
 typedef struct OMTensor OMTensor;
 typedef struct OMTensorList OMTensorList;
 
-/* The bytes of one element, or 0 if the type has no fixed size. */
+/* By type: its name in C, and the bytes of one element, or 0 if it has no fixed size. */
+ONNXWRIGHT_EXTERN const char *const OM_DATA_TYPE_NAME[];
+ONNXWRIGHT_EXTERN const int OM_DATA_TYPE_SIZE[];
+#define ONNXWRIGHT_TYPE_SIZES {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 8, 16, 2}
+
 static inline int64_t getDataTypeSize(OM_DATA_TYPE type) {
-    static const int8_t sizes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 8, 16, 2};
+    static const int8_t sizes[] = ONNXWRIGHT_TYPE_SIZES;
     return (size_t)type < sizeof sizes ? sizes[type] : 0;
 }
 
@@ -77,8 +82,15 @@ ONNXWRIGHT_EXTERN void omTensorSetStridesWithPyArrayStrides(OMTensor *tensor,
 ONNXWRIGHT_EXTERN void omTensorSetDataType(OMTensor *tensor, OM_DATA_TYPE type);
 ONNXWRIGHT_EXTERN void omTensorSetOwning(OMTensor *tensor, int64_t owning);
 
+/* To stdout. In `format`, %t is the type, %s a summary, %d the data and %e the end. With none of
+ * them, the summary and the data follow the text. */
+ONNXWRIGHT_EXTERN void omTensorPrint(const char *format, const OMTensor *tensor);
+
 /* A list has its own copy of the pointers. Only the shallow destroy spares the tensors. */
 ONNXWRIGHT_EXTERN OMTensorList *omTensorListCreate(OMTensor **tensors, int64_t count);
+/* With `owning`, the list takes the array itself, and frees it. */
+ONNXWRIGHT_EXTERN OMTensorList *omTensorListCreateWithOwnership(OMTensor **tensors, int64_t count,
+                                                                int64_t owning);
 ONNXWRIGHT_EXTERN void omTensorListDestroy(OMTensorList *list);
 ONNXWRIGHT_EXTERN void omTensorListDestroyShallow(OMTensorList *list);
 ONNXWRIGHT_EXTERN OMTensor **omTensorListGetOmtArray(const OMTensorList *list);
