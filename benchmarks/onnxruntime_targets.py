@@ -25,7 +25,7 @@ PROFILES = Path(__file__).parent.parent / "src" / "onnxwright" / "_targets" / "p
 ML = "ai.onnx.ml"
 OPEN_END = 99
 
-# What no registry tells, found by running small models with weights in blocks on each release.
+# What no registry tells, found by running small models on each release.
 MORE = {
     "1.16": """
 [quantization]
@@ -35,6 +35,12 @@ fuses_blocks = false
 operators = ["com.microsoft::MatMulNBits"]
 when = "attr.bits == 8"
 message = "onnxruntime multiplies blocks of 8 bits from release 1.22 on."
+""",
+    "1.18": """
+[conditions.query-lengths]
+operators = ["com.microsoft::GroupQueryAttention"]
+when = "inputs[16].present"
+message = "onnxruntime takes query_seqlens from release 1.32 on."
 """,
     "1.20": """
 [conditions.gathered-bytes]
@@ -59,6 +65,10 @@ gathered-bits = false
     "1.25": """
 [quantization]
 fuses_blocks = true
+""",
+    "1.32": """
+[conditions]
+query-lengths = false
 """,
 }
 

@@ -152,6 +152,21 @@ CASES = [
         b=(4,),
     ),
     case(
+        "fuse-rotary-embedding",
+        """(float[1, 2, 3, 4] x, float[1, 3, 2] f, float[1, 3, 2] g) => (y) {
+            t = Concat <axis = -1> (f, f)
+            c = Cos(t) s = Sin(t) uc = Unsqueeze(c, a) us = Unsqueeze(s, a)
+            l, r = Split <axis = 3, num_outputs = 2> (x)
+            n = Neg(r)
+            turned = Concat <axis = -1> (n, l)
+            p = Mul(x, uc) q = Mul(turned, us) y = Add(p, q)
+        }""",
+        "Concat Cos Sin Slice Slice RotaryEmbedding",
+        {"(f, f)": "(f, g)"},
+        opset=23,
+        a=[1],
+    ),
+    case(
         "fuse-rms-normalization",
         """(float[N, 4] x) => (y) {
             p = Mul(x, x)

@@ -293,7 +293,8 @@ class SizeSpace:
             bounds = self._symbols.program.range_constraints.get(symbol)
             if bounds is None or symbol in self._totals:
                 continue
-            if bounds.lower > 2 or bounds.upper < 1 << 62:
+            is_limited = bounds.lower > 2 and all(run[symbol] > 1 for run in runs)
+            if is_limited or bounds.upper < 1 << 62:
                 high = f" to {bounds.upper}" if bounds.upper < 1 << 62 else " up"
                 notes.append(f"PyTorch traced '{name}' for sizes from {bounds.lower}{high}.")
         return notes

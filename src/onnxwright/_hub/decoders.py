@@ -23,7 +23,7 @@ _TOKEN_AXES = {
     "position_ids": {0: BATCH, 1: LENGTH},
 }
 _PROMPT, _PADDING, _STEPS, _CHUNK = 12, 5, 3, 4
-_LIMITS = ("sliding_window", "attention_chunk_size", "window_size")
+_LIMITS = "sliding_window attention_chunk_size window_size original_max_position_embeddings".split()
 _LONGEST_PAST = 8192
 
 
@@ -117,7 +117,7 @@ def _inputs(ids: torch.Tensor, mask: torch.Tensor, past: Tensors) -> Tensors:
 
 
 def _windows(config: Any) -> list[int]:
-    """The lengths at which attention begins to leave tokens out."""
+    """The lengths at which attention begins to leave tokens out, or to rescale positions."""
     longest = getattr(config, "max_position_embeddings", None) or _LONGEST_PAST + _CHUNK + 1
     sizes = {getattr(config, name, None) for name in _LIMITS}
     return sorted(

@@ -23,14 +23,13 @@ from onnxwright._hub.encoders import example_for
 from onnxwright._hub.facade import BATCH, Facade, Tensors
 from onnxwright._hub.samples import token_ids
 
-_STATES, _MASK, _BRANCH = "encoder_hidden_states", "encoder_attention_mask", "use_cache_branch"
+_STATES, _MASK = "encoder_hidden_states", "encoder_attention_mask"
 _OWN, _CROSS = ".decoder", ".encoder"
 _ENCODED = {0: BATCH, 1: "encoder_sequence_length"}
 _AXES = {
     "input_ids": {0: BATCH, 1: "decoder_sequence_length"},
     _STATES: _ENCODED,
     _MASK: _ENCODED,
-    _BRANCH: {},
 }
 _CROSS_AXES = {0: BATCH, 2: "past_encoder_sequence_length"}
 _STEPS = 3
@@ -38,7 +37,7 @@ _STEPS = 3
 
 def merged_decoder(checkpoint: Checkpoint, last_logits: bool) -> Exportable:
     """The graph appends the keys and values of those encoder states that its cache lacks: all at
-    first, and later none. So it needs no branch, and has `use_cache_branch` only for clients.
+    first, and later none. So it needs no `use_cache_branch`.
     """
     model, encoder = checkpoint.model, checkpoint.model.get_encoder()
     source = example_for(checkpoint, encoder)
@@ -75,15 +74,14 @@ def merged_decoder(checkpoint: Checkpoint, last_logits: bool) -> Exportable:
 
     def generating() -> Iterator[Tensors]:
         for batch, length, steps in ((2, 1, _STEPS), (1, 4, 1)):
-            inputs = prompt(batch, length) | emptied(past, batch) | _branch(False)
+            inputs = prompt(batch, length) | emptied(past, batch)
             yield inputs
             for _ in range(steps):
                 results = forward(inputs)
-                inputs = (
-                    inputs | {"input_ids": likeliest(results)} | as_past(results) | _branch(True)
-                )
+                inputs = inputs | {"input_ids": likeliest(results)} | as_past(results)
                 yield inputs
         yield inputs | prompt(1, 3)
+        yield {name: tensor[:, :1] for name, tensor in prompt(1, 1).items()} | emptied(past, 1)
 
     first = forward(prompt(2, 5))
     checkpoint.require_trained(first)
@@ -92,13 +90,9 @@ def merged_decoder(checkpoint: Checkpoint, last_logits: bool) -> Exportable:
     known = encoded[_STATES].shape[1] // 2 - 1
     partial = {name: t[:, :, :known] if _CROSS in name else t for name, t in past.items()}
     axes = _AXES | {name: _CROSS_AXES if _CROSS in name else CACHE_AXES for name in past}
-    example = prompt(2, 3) | partial | _branch(True)
+    example = prompt(2, 3) | partial
     return Facade(model, forward).exportable(example, axes, generating, list(first))
 
 
 def _layer(entry: tuple[str, torch.Tensor]) -> int:
     return int(entry[0].split(".")[1])
-
-
-def _branch(has_cache: bool) -> Tensors:
-    return {_BRANCH: torch.tensor([has_cache])}

@@ -71,7 +71,7 @@ def encoder(checkpoint: Checkpoint, module: Any, only: str | None = None) -> Ite
         name: sizes[name] if "input_ids" in example and name not in _SIZES else {}
         for name in example
     }
-    if sizes != lengths and _takes_smaller(forward, example, sizes):
+    if sizes != lengths and _takes_smaller(facade, example, sizes):
         yield facade.exportable(example, {name: batches[name] | sizes[name] for name in example})
         checkpoint.notes.append(
             "The model could not be exported for every size, so it takes that of its preprocessor."

@@ -26,7 +26,14 @@ class Facade(torch.nn.Module):
     def forward(self, inputs: Tensors) -> Tensors:
         if torch.compiler.is_exporting():
             self._tie_sizes(inputs)
-        return self._function(inputs)
+            return self._function(inputs)
+        # Some models adapt themselves to a small input for good, as Swin does its windows.
+        states = [(vars(part), dict(vars(part))) for part in self.modules()]
+        try:
+            return self._function(inputs)
+        finally:
+            for state, before in states:
+                state.update(before)
 
     def _tie_sizes(self, inputs: Tensors) -> None:
         """Otherwise PyTorch reasons anew about the symbols of each layer's cache."""

@@ -70,6 +70,7 @@ class Builder:
         attributes: dict[str, Any],
         outputs: int = 1,
         after: Node | None = None,
+        domain: str = "",
     ) -> Node:
         """`after` is a node that this one succeeds, and whose name and metadata it takes."""
         given, kept = list(inputs), {}
@@ -86,7 +87,9 @@ class Builder:
             ABSENT if each is None else each if isinstance(each, Value) else self.constant(each)
             for each in given
         ]
-        node = Node(op, values, kept, self.graph, after.domain if after and after.op == op else "")
+        node = Node(
+            op, values, kept, self.graph, after.domain if after and after.op == op else domain
+        )
         node.order = self.order
         if after is not None:
             node.name, node.proto = after.name, after.proto

@@ -18,15 +18,15 @@ _UNDERSTOOD = frozenset(
     smooth_softmax softcap k_norm_epsilon q_norm_epsilon qk_norm_epsilon
     """.split()
 )
-_FIRST_UNCOVERED_INPUT = 12
+_FIRST_UNCOVERED_INPUT, _QUERY_LENGTHS = 12, 16
 
 
 def _require_covered(node: Node) -> None:
     for name, content in node.attributes.items():
         if name not in _UNDERSTOOD and content not in (0, "NONE"):
             raise Unlowerable(f"No lowering covers its attribute {name}.")
-    if any(map(node.input, range(_FIRST_UNCOVERED_INPUT, len(node.inputs)))):
-        raise Unlowerable("It has a quantized cache, norms of its own or padded queries.")
+    if any(map(node.input, {*range(_FIRST_UNCOVERED_INPUT, len(node.inputs))} - {_QUERY_LENGTHS})):
+        raise Unlowerable("It has a quantized cache, or norms of its own.")
     if any(value.readers for value in node.outputs[3:]):
         raise Unlowerable("Its scores are used.")
     if not (node.input(5) and node.input(6)):
@@ -111,6 +111,10 @@ def attend_in_groups(node: Node, op: Builder, goal: Goal) -> Patch:
     total = Term(op, node.inputs[6]).to(_INT).reshaped(-1).entry(0)
     # A first prompt may be padded on the right. Later steps end where their sample does.
     before = (lengths - steps).at_least(0) * (total > steps).to(_INT)
+    if counts := optional(node, op, _QUERY_LENGTHS):
+        if get("do_rotary") == 1 and node.input(9):
+            raise Unlowerable("It has positions beside the lengths of its queries.")
+        before = lengths - counts.to(_INT).reshaped(-1, 1)
     rows = before + steps.positions()
     if get("do_rotary") == 1:
         places = rows
