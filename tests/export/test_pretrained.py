@@ -93,7 +93,7 @@ def test_the_command_writes_a_decoder_beside_its_tokenizer(decoder, tmp_path, ca
 )
 def test_attention_is_fused_where_it_stays_the_same(decoder, tmp_path, options, fused):
     source, model = decoder
-    result = onnxwright.export(source, tmp_path, verify=False, **options)
+    result = onnxwright.export(source, None, tmp_path, verify=False, **options)
     found = operators(onnx.load(tmp_path / "onnx/model.onnx"))
     assert {op for op in found if "Attention" in op or "Rotary" in op} == fused
     assert result.files[0] == "onnx/model.onnx"
@@ -101,20 +101,20 @@ def test_attention_is_fused_where_it_stays_the_same(decoder, tmp_path, options, 
 
 
 def test_an_encoder_loses_only_the_output_that_has_no_weights(encoder, tmp_path):
-    result = onnxwright.export(encoder, tmp_path, task="feature-extraction", strict=True)
+    result = onnxwright.export(encoder, None, tmp_path, task="feature-extraction", strict=True)
     assert list(result.output_errors) == ["last_hidden_state"]
 
 
 def test_a_head_without_weights_is_refused(encoder, tmp_path):
     with pytest.raises(onnxwright.ModelError, match=r"lacks weights .*pooler"):
-        onnxwright.export(encoder, tmp_path / "out", task="text-classification")
+        onnxwright.export(encoder, None, tmp_path / "out", task="text-classification")
     assert list(tmp_path.iterdir()) == []
 
 
 def test_an_image_model_keeps_its_size_open(tmp_path):
     config = transformers.ResNetConfig(hidden_sizes=[4], depths=[1], embedding_size=4)
     source = saved(tmp_path, transformers.ResNetForImageClassification(config))
-    assert onnxwright.export(source, tmp_path, strict=True).task == "image-classification"
+    assert onnxwright.export(source, None, tmp_path, strict=True).task == "image-classification"
     [pixels] = session(tmp_path / "onnx/model.onnx").get_inputs()
     assert pixels.shape == ["batch_size", 3, "height", "width"]
 
@@ -130,7 +130,7 @@ def translator(tmp_path_factory):
 
 def test_an_encoder_decoder_generates_from_two_graphs(translator, tmp_path):
     (source, model), folder = translator, tmp_path / "onnx"
-    onnxwright.export(source, tmp_path, strict=True)
+    onnxwright.export(source, None, tmp_path, strict=True)
     text, target = torch.randint(50, (2, 2, 4))
     mask = torch.tensor([[1, 1, 1, 1], [1, 1, 0, 0]])
     wanted = model(input_ids=text, attention_mask=mask, decoder_input_ids=target).logits.detach()
@@ -156,7 +156,7 @@ def test_no_graph_is_replaced_unless_all_are(translator, tmp_path, monkeypatch):
 
     monkeypatch.setattr(pretrained, "_first_that_works", only_once)
     with pytest.raises(onnxwright.VerificationError):
-        onnxwright.export(translator[0], tmp_path, verify=False)
+        onnxwright.export(translator[0], None, tmp_path, verify=False)
     assert (sorted(tmp_path.rglob("*")), earlier.read_text()) == (
         [earlier.parent, earlier],
         "earlier",
@@ -168,7 +168,7 @@ def test_code_runs_only_if_it_is_trusted(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "own.py").write_text("raise SystemExit('it ran')")
     with pytest.raises(onnxwright.UsageError, match="--trust-remote-code"):
-        onnxwright.export(f"hf:{tmp_path}", tmp_path / "out")
+        onnxwright.export(f"hf:{tmp_path}", None, tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -186,11 +186,11 @@ def test_code_runs_only_if_it_is_trusted(tmp_path):
 )
 def test_bad_usage_names_its_cause(encoder, tmp_path, source, options, message):
     with pytest.raises(onnxwright.UsageError, match=message):
-        onnxwright.export(source or encoder, path=tmp_path / "out", **options)
+        onnxwright.export(source or encoder, None, tmp_path / "out", **options)
     assert list(tmp_path.iterdir()) == []
 
 
 def test_without_transformers_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(onnxwright.UsageError, match=r"pip install 'onnxwright\[transformers\]'"):
-        onnxwright.export("hf:some/name", tmp_path)
+        onnxwright.export("hf:some/name", None, tmp_path)

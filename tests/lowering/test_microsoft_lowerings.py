@@ -185,7 +185,7 @@ def test_group_query_attention_without_a_cache_in_float16_and_an_old_opset():
     [
         (", local_window_size = 2, sliding_window_cache = 1", "q, k, v, pk, pv, n, t"),
         (', k_quant_type = "PER_TENSOR"', "q, k, v, pk, pv, n, t"),
-        ("", "q, k, v, pk, pv, n, t, , , , , , , , , , n"),
+        (", do_rotary = 1", "q, k, v, pk, pv, n, t, c, s, n, , , , , , , n"),
     ],
 )
 def test_the_rest_of_group_query_attention_is_refused(attributes, inputs):

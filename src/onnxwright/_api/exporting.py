@@ -66,8 +66,8 @@ def register_lowering(
 @without_gc()
 def export(
     module: Any,
-    args: Any = None,
-    path: Output = None,
+    args: Any,
+    path: str | os.PathLike[str],
     dynamic_shapes: Any = None,
     opset: int | None = None,
     target: TargetSource | None = None,
@@ -93,12 +93,15 @@ def export(
     """Export a module or an `ExportedProgram`, and show that the file computes what it does.
 
     `dynamic_shapes` is as for `torch.export`, where a string also names a dynamic dimension.
-    `export("hf:NAME", folder)` takes a Hugging Face model, for which the last three options are.
+    `export("hf:NAME", None, folder)` takes a Hugging Face model, and the last three options.
     Raises `ModelError` or `VerificationError`, and writes nothing, if that does not succeed.
     """
     if is_pretrained := isinstance(module, str) and module.startswith(HUB):
-        path, args = (args, None) if path is None else (path, args)
-        example = {"args": args, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}
+        example = {
+            "args": None if isinstance(args, tuple | list) and not args else args,
+            "kwargs": kwargs,
+            "dynamic_shapes": dynamic_shapes,
+        }
         names = {"input_names": input_names, "output_names": output_names}
         _refuse(example | names, "An hf: model brings its own inputs and outputs")
         _require_pretrained(module, task, logits)

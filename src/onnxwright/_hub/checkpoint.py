@@ -11,7 +11,8 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
-from transformers.utils import cached_file, logging
+from transformers.utils import logging
+from transformers.utils.hub import cached_file
 
 from onnxwright._errors import ModelError, OnnxwrightError, UsageError
 from onnxwright._hub.tasks import loader_for, task_of

@@ -34,7 +34,7 @@ def cache_argument(model: Any) -> str:
 
 def filled_cache(inputs: Tensors, part: str = "") -> Any:
     """Without a config, a cache keeps every position, and the model's mask applies a window."""
-    cache = DynamicCache()
+    cache: Any = DynamicCache()
     for name, keys in inputs.items():
         if name.startswith(PAST) and name.endswith(f"{part}.key"):
             index, values = int(name.split(".")[1]), inputs[name.removesuffix("key") + "value"]
