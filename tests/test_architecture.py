@@ -20,6 +20,7 @@ LAYERS = [
     {"_diagnose", "_float16", "_quantization"},
     {"_pipeline"},
     {"_api"},
+    {"_onnx_mlir"},
     {"_cli"},
 ]
 

@@ -1,0 +1,1 @@
+"""What onnx-mlir's users call: its command line and its Python classes."""

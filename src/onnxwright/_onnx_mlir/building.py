@@ -1,0 +1,77 @@
+"""Compile what a command line asks for."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxwright
+from onnxwright._errors import UsageError
+from onnxwright._onnx_mlir.flags import CommandLine
+from onnxwright._onnx_mlir.machines import find_machine
+from onnxwright._onnx_mlir.shapes import input_shapes
+from onnxwright._results import CompileResult
+
+_SUFFIXES = {"windows": ".dll", "win32": ".dll", "wasm32": ".wasm"}
+
+
+class Build:
+    """Raises `UsageError` for flags that cannot be met, before the model is read.
+
+    `folder` takes the place of the output's own.
+    """
+
+    def __init__(self, line: CommandLine, folder: str = "") -> None:
+        self._line, values = line, line.values
+        self.model = _only_model(line.models)
+        self._machine = find_machine(*(values.get(f, "") for f in ("mtriple", "march", "mcpu")))
+        self.warnings = [*line.warnings, *self._machine.warnings]
+        accelerator = values.get("maccel", "NONE")
+        if accelerator.upper() not in ("NNPA", "NONE"):
+            raise UsageError(f"--maccel is NNPA or NONE, not {accelerator!r}.")
+        if accelerator.upper() == "NNPA":
+            self.warnings.append(
+                "--maccel=NNPA is ignored: the library runs on the CPU, with the same signature."
+            )
+        stem = values.get("o", "-")
+        if re.fullmatch(r"\.*", os.path.basename(stem)):
+            self.warnings.append(f"-o {stem} is ignored: it names no file.")
+            stem = "-"
+        stem = os.path.splitext(self.model)[0] if stem == "-" else stem
+        system = (self._machine.platform or sys.platform).partition("-")[0]
+        suffix = ".o" if "EmitObj" in line.switches else _SUFFIXES.get(system, ".so")
+        self.output = (
+            Path(folder, os.path.basename(stem + suffix)) if folder else Path(stem + suffix)
+        )
+
+    def run(self, progress: Callable[[str], None] | None = None) -> CompileResult:
+        values, (platform, cpu, _) = self._line.values, self._machine
+        options: dict[str, Any] = {"cpu": cpu} if cpu else {}
+        if platform:
+            options["platform"] = platform
+        sizes, names = values.get("shapeInformation", ""), values.get("dimParams", "")
+        if sizes or names:
+            inputs = onnxwright.signature(self.model).inputs
+            options["input_shapes"] = input_shapes(inputs, sizes, names)
+        return onnxwright.compile(
+            self.model,
+            self.output,
+            tag=values.get("tag"),
+            verify="no-verify" not in self._line.switches,
+            progress=progress,
+            **options,
+        )
+
+
+def _only_model(models: list[str]) -> Path:
+    if models in ([], ["-"]):
+        raise UsageError("Name the model's file, as in `onnx-mlir -O3 model.onnx`.")
+    if len(models) > 1:
+        raise UsageError(f"One model is compiled at a time, and these are named: {models}.")
+    if models[0].lower().endswith(".mlir"):
+        raise UsageError(f"{models[0]} is MLIR, which is not read here. Give the ONNX model.")
+    return Path(models[0])
