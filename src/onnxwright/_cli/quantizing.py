@@ -150,7 +150,7 @@ def _show(result: onnxwright.QuantizeResult) -> None:
     ]:
         say_table([("Layer", "Operator", "Scheme", "Share of the error"), *rows], "<<<>")
         say("")
-    _show_outputs(result.verification)
+    _show_outputs(result.verification, is_decoder=result.kl_divergence is not None)
     size = f"{byte_count(result.bytes_after)}, from {byte_count(result.bytes_before)}"
     facts = [
         ("Layers", quantized.schemes_text(result.layers)),
@@ -171,11 +171,14 @@ def _show(result: onnxwright.QuantizeResult) -> None:
         say(f"Not verified. {result.verification.reason}", "doubtful")
 
 
-def _show_outputs(verification: onnxwright.Verification) -> None:
+def _show_outputs(verification: onnxwright.Verification, is_decoder: bool) -> None:
     ordered, notable = notable_first(verification.outputs)
     shown = ordered[: max(notable, _MOST_OUTPUTS)]
+    if is_decoder:
+        shown = [each for each in ordered if each.reason or not each.name.startswith("present")]
     if rows := [(each.name, *quantized.measures(each), each.reason or "") for each in shown]:
         say_table([("Output", *quantized.MEASURES, ""), *rows], "<>>>><")
         if rest := len(ordered) - len(shown):
-            say(f"{counted(rest, 'more output')} had no larger error.")
+            how = "of the cache are listed by --json" if is_decoder else "had no larger error"
+            say(f"{counted(rest, 'more output')} {how}.")
         say("")
