@@ -56,6 +56,6 @@ def _measures(wanted: Array, got: Array) -> Array:
 
 
 def _log_softmax(logits: Array) -> Array:
-    shifted: Array = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    shifted: Array = logits.astype(np.float32) - logits.max(-1, keepdims=True)
     shifted -= np.log(np.exp(shifted).sum(-1, keepdims=True))
     return shifted
