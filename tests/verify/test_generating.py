@@ -1,5 +1,7 @@
 """A decoder is fed token ids or text, and verified by generating."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -125,6 +127,29 @@ def test_a_library_that_rounds_its_activations_keeps_its_tolerance(tmp_path, qua
     logits = verification.outputs[0]
     assert verification.status == "passed"
     assert verification.max_error < 1e-4 < logits.tolerance == 1e-3 < logits.error
+
+
+def test_a_fault_that_a_cut_would_undo_fails(tmp_path, monkeypatch, quantized):
+    """As of a fused kernel: the Softmax is a little off unless a value beside it is looked at."""
+    build = BuildLibrary._build
+
+    def fusing(self, document, *rest):
+        proto = copy.copy(document.proto)
+        shown = {each.name for each in (*proto.graph.input, *proto.graph.output)}
+        for at, node in enumerate(proto.graph.node):
+            if node.op_type == "Softmax" and shown.isdisjoint(["biased", "p"]):
+                node.output[0] = "exact"
+                gain = onnx.helper.make_node("Constant", [], ["gain"], value_float=1.002)
+                proto.graph.node.insert(
+                    at + 1, onnx.helper.make_node("Mul", ["exact", "gain"], ["p"])
+                )
+                proto.graph.node.insert(0, gain)
+                break
+        return build(self, document.revised(proto), *rest)
+
+    monkeypatch.setattr(BuildLibrary, "_build", fusing)
+    with pytest.raises(onnxwright.VerificationError, match="hardly show it, but 'a' differs"):
+        onnxwright.compile(quantized, tmp_path / "model.so")
 
 
 def test_a_spoiled_weight_fails_although_that_rounding_is_larger(tmp_path, monkeypatch, quantized):

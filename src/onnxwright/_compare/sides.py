@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from onnxwright._compare.elements import Distance, distance
 from onnxwright._compare.tolerances import rounding_tolerances, tolerance_of
-from onnxwright._ir import Value
-from onnxwright._runners.activation_blocks import rounded_activations
+from onnxwright._ir import Node, Value
+from onnxwright._runners.activation_blocks import rounded_activations, rounded_inputs
 from onnxwright._runners.deployed import Deployed
 from onnxwright._runners.noisy import Noisy
 from onnxwright._runners.onnxruntime import OnnxRuntime
@@ -70,6 +70,11 @@ class Sides:
         """The reference's activations to which the candidate may give 8 bits, and the blocks."""
         may_round = isinstance(self.candidate, Deployed)
         return rounded_activations(self.reference.model.graph) if may_round else {}
+
+    def rounds_in_blocks(self, nodes: Iterable[Node], on_grid: Collection[Value] = ()) -> bool:
+        """Whether the candidate may give 8 bits to what they read, but for values that have."""
+        read = (value for node in nodes for value in rounded_inputs(node))
+        return bool(self.in_blocks) and any(value not in on_grid for value in read)
 
     @cached_property
     def noisy(self) -> Noisy:

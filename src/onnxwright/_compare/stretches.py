@@ -106,11 +106,12 @@ class Stretches:
         deciding = deciding_floats(ends)
         self._decisive = {v for v in upstream(deciding, self._is_cuttable) if self._is_cuttable(v)}
         self._cuts |= self._decisive
-        if in_blocks := {} if self.lossy else self.sides.in_blocks:
-            self._cuts.update(v for v in upstream(ends) if v in in_blocks and self._is_cuttable(v))
         near = upstream([*mute], self._is_cuttable if self.lossy else lambda _: False)
         self._cuts.update([*filter(self._is_cuttable, near)][:_CUTS_BEFORE_A_MUTE_VALUE])
-        self._refine(ends, lambda _: False)
+        if in_blocks := {} if self.lossy else self.sides.in_blocks:
+            self._cuts.update(v for v in upstream(ends) if v in in_blocks and self._is_cuttable(v))
+        else:
+            self._refine(ends, lambda _: False)
 
     def _refine(self, targets: Sequence[Value], stop: Callable[[Value], bool]) -> list[Value]:
         """Cut the stretches before `targets` further."""
@@ -133,6 +134,10 @@ class Stretches:
             readings, again = self._read(sorted(set(pending), key=order_of)), list[Value]()
             sources = {value: self._sources(value) for value in targets} if readings else {}
             for value, (found, difference) in readings.items():
+                if self.sides.in_blocks and found is Explanation.NONE and not self._ties(value):
+                    # The outputs' noise of 8 bits can hide a fused kernel's fault, and so can a cut
+                    # through that kernel. Finer stretches then only tell the place.
+                    outcome.difference = outcome.difference or difference
                 followers = [each for each, before in sources.items() if value in before]
                 if value in again:  # It started from a value that is no longer a cut.
                     continue
@@ -166,7 +171,9 @@ class Stretches:
         return found is Explanation.NONE or (found is Explanation.OVERALL and not self._ties(value))
 
     def _ties(self, value: Value) -> bool:
-        return any(map(decides, region([value], self._cuts.__contains__)[0]))
+        nodes = region([value], self._cuts.__contains__)[0]
+        on_grid = {*self._cuts, *self.sides.reference.model.graph.inputs}
+        return any(map(decides, nodes)) or self.sides.rounds_in_blocks(nodes, on_grid)
 
     def _read(self, targets: list[Value]) -> dict[Value, _Reading]:
         """The stretches that differ by more than rounding excuses, in order."""

@@ -6,7 +6,7 @@ The reference does not: onnxruntime multiplies in float while its weights are no
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -22,6 +22,12 @@ def rounded_block(node: Node) -> int:
     if node.kind != "com.microsoft::MatMulNBits" or get("accuracy_level") != _INT8_ACTIVATIONS:
         return 0
     return int(get("block_size", 0)) if node.inputs[0].dtype == dtypes.FLOAT else 0
+
+
+def rounded_inputs(node: Node) -> Iterator[Value]:
+    """With those of the nodes inside it."""
+    inner = (each for graph in node.subgraphs for each in graph.all_nodes())
+    return (each.inputs[0] for each in (node, *inner) if rounded_block(each))
 
 
 def rounded_activations(graph: Graph) -> dict[Value, set[int]]:

@@ -113,8 +113,8 @@ class Hearing:
     def _is_excusable(self, found: Difference, wanted: object, got: object, draws: Draws) -> bool:
         """Whether it could be rounding. The user's own tolerance leaves room for ties only."""
         sides, policy, (value, apart, trial) = self.sides, self.policy, found
-        before = upstream([value])
-        ties = any(decides(each.producer) for each in before if each.producer)
+        before = [each.producer for each in upstream([value]) if each.producer]
+        ties = any(map(decides, before))
         if apart.discrete and (policy.loss or policy.rtol is not None):
             return ties and apart.error <= _MOST_LOSSY_TIES
         if policy.rtol is not None or not (same_form(wanted, got) or (ties and not policy.loss)):
@@ -125,7 +125,7 @@ class Hearing:
         is_final = bool(policy.loss) or sides.candidate.is_opaque
         enough = Explanation.CHAOS if is_final else Explanation.OVERALL
         most = _DRAWS_FOR_TIES if ties else _DRAWS
-        if not sides.in_blocks.keys().isdisjoint(before):
+        if sides.rounds_in_blocks(before):
             ties, most = True, _DRAWS_FOR_BLOCKS
         drawn = draws.of(value.name, wanted, most)
         cause = explanation(wanted, got, drawn, sides.tolerance(value), sides.atol, enough)
