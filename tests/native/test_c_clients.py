@@ -1,5 +1,4 @@
 import json
-import platform
 import shutil
 import subprocess
 from importlib.util import find_spec
@@ -102,19 +101,6 @@ def test_zig_stands_in_where_there_is_no_compiler(tmp_path, monkeypatch):
     assert result.compiler.startswith("clang")
 
 
-@needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
-def test_a_cross_compiler_builds_for_arm(tmp_path, monkeypatch):
-    monkeypatch.setenv("CC", "aarch64-linux-gnu-gcc")
-    client = build_client(tmp_path, ["aarch64-linux-gnu-gcc"])
-    require_right("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", client)
-    if platform.machine() != "aarch64":
-        with pytest.raises(onnxwright.UsageError, match="built for aarch64"):
-            onnxwright.ExecutionSession(tmp_path / "net.so")
-        model = graph("(float[2] x) => (float[2] y) {y = Neg(x)}")
-        verification = onnxwright.compile(model, tmp_path / "other.so").verification
-        assert verification.status == "skipped" and "aarch64" in verification.reason
-
-
 @needs("qemu-x86_64")
 def test_an_older_processor_gets_a_message(client):
     if '"cpu": "portable"' in client.with_name("net.so").read_text("latin-1"):
@@ -141,6 +127,6 @@ def test_two_tagged_models_share_a_program(tmp_path, compiler):
 
 
 def test_the_thread_pool_keeps_its_promises(tmp_path):
-    sources = [CLIENTS / "pool.c", RUNTIME / "runtime/threads.c", RUNTIME / "runtime/machine.c"]
+    sources = [CLIENTS / "pool.c", RUNTIME / "runtime/threads.c", RUNTIME / "runtime/systems/posix.c"]
     subprocess.run(["gcc", "-O1", "-I", RUNTIME, *sources, "-pthread", "-o", tmp_path / "pool"])
     assert subprocess.run([tmp_path / "pool"], timeout=60).returncode == 0

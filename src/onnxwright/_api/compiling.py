@@ -28,6 +28,7 @@ def compile(
     model: Source,
     output: str | os.PathLike[str],
     *,
+    platform: str | None = None,
     cpu: str | Iterable[str] = "native",
     tag: str | None = None,
     emit_c: Output = None,
@@ -43,8 +44,9 @@ def compile(
     atol: float | None = None,
     dump_passes: Output = None,
 ) -> CompileResult:
-    """Build a shared library that computes the model, and show that it does.
+    """Build a library that computes the model, and show that it does.
 
+    The suffix of `output` picks its kind. `platform` is this machine's by default.
     `cpu` names one instruction set or several, of which the library picks the best when it loads.
     `emit_c` is a folder for the sources.
     Raises `ModelError` or `VerificationError`, and writes nothing, if that does not succeed.
@@ -58,7 +60,7 @@ def compile(
         repair=Repair(),
         prepare=[FreezeDefaults()],
         rewrite=[Simplify(), Lower()],
-        write=BuildLibrary(output, cpu, tag, emit_c),
+        write=BuildLibrary(output, platform, cpu, tag, emit_c),
         target=backend_target(),
         skip=skip,
         refuse=not_compilable,

@@ -18,17 +18,16 @@ from onnxwright._diagnose.repro import require_free, save_first
 from onnxwright._errors import UsageError
 from onnxwright._inputs import GivenInputs
 from onnxwright._io import Document, Source
-from onnxwright._native.cpu import runs_here
+from onnxwright._native.platforms import host
 from onnxwright._native.record import Record, read_record
 from onnxwright._pipeline.resizing import Dims, InputShapes, resized
 from onnxwright._results import Verification
 from onnxwright._runners.deployed import Deployed, write_model
+from onnxwright._runners.emulated import library_process
 from onnxwright._runners.onnxruntime import OnnxRuntime
 from onnxwright._runners.process import (
-    LIBRARY,
     OPTIMIZING,
     RUNTIMES,
-    Runtime,
     RuntimeMissing,
     RuntimeProcess,
 )
@@ -77,12 +76,15 @@ def verify(
         elif named:
             # A runtime may refuse data files behind links, which a copy does not have.
             as_it_is = None if original.data_files else original.binary_path
-            candidate = Deployed(_started(named, stack), original, as_it_is)
+            candidate = Deployed(
+                _started(partial(RuntimeProcess, named), stack), original, as_it_is
+            )
         else:
             record = _library_record(library := Path(runtime or ""))
             original = _sized_like(original, record)
-            build = partial(_compile_unverified, cpu=record.cpu)
-            candidate = Deployed(_started(LIBRARY, stack), original, library, build, is_opaque=True)
+            build = partial(_compile_unverified, like=record)
+            process = partial(library_process, record.platform, record.kind, record.cpu)
+            candidate = Deployed(_started(process, stack), original, library, build, is_opaque=True)
         reference = OnnxRuntime(original, "the first model" if runtime is None else "the model")
         verdict = Judge(reference, chosen, progress)(candidate, policy)
         diagnosis = diagnosis_of(verdict, trace=trace)
@@ -96,9 +98,9 @@ def verify(
     return replace(verification, notes=[*verification.notes, f"Nothing was saved: {why}."])
 
 
-def _started(runtime: Runtime, stack: ExitStack) -> RuntimeProcess:
+def _started(process: Callable[[], RuntimeProcess], stack: ExitStack) -> RuntimeProcess:
     try:
-        return stack.enter_context(RuntimeProcess(runtime))
+        return stack.enter_context(process())
     except RuntimeMissing as missing:
         raise UsageError(f"{missing}.") from None
 
@@ -109,10 +111,7 @@ def _library_record(path: Path) -> Record:
             f"The runtime '{path}' is neither one of {', '.join(_RUNTIMES)} nor the path of a"
             " compiled library."
         )
-    record = read_record(path)
-    if not runs_here(record.cpu, record.machine):
-        raise UsageError(f"This processor cannot run {path}, for {record.machine}, {record.cpu}.")
-    return record
+    return read_record(path)
 
 
 def _sized_like(document: Document, record: Record) -> Document:
@@ -128,7 +127,8 @@ def _sized_like(document: Document, record: Record) -> Document:
     return resized(document, shapes, {}) if shapes else document
 
 
-def _compile_unverified(document: Document, library: Path, cpu: str = "native") -> None:
+def _compile_unverified(document: Document, library: Path, like: Record) -> None:
+    platform = None if like.platform.name == host().name else like.platform.name
     with tempfile.TemporaryDirectory(prefix="onnxwright-") as folder:
         write_model(document, Path(folder, "model.onnx"))
-        compile(Path(folder, "model.onnx"), library, cpu=cpu, verify=False)
+        compile(Path(folder, "model.onnx"), library, cpu=like.cpu, platform=platform, verify=False)

@@ -33,14 +33,26 @@ from onnxwright._report.text import counted
 def compile(
     source: In,
     output: Annotated[
-        Path, Argument(metavar="OUT", help="The library to write.", show_default=False)
+        Path,
+        Argument(
+            metavar="OUT", help="The library: .so, .dll, .dylib, .a or .wasm.", show_default=False
+        ),
     ],
+    platform: Annotated[
+        str | None,
+        Option(
+            "--platform",
+            metavar="NAME",
+            help="linux-x86_64, linux-aarch64, linux-s390x, windows-x86_64, macos-arm64 or wasm32."
+            " This machine's by default.",
+        ),
+    ] = None,
     cpu: Annotated[
         str,
         Option(
             "--cpu",
             metavar="NAMES",
-            help="Instruction sets, as in avx512,avx2,portable. The library picks one when it loads."
+            help="Instruction sets, as in avx512,avx2. The library picks one when it loads."
             " native is the best here, and x86-64 or arm64 all of theirs.",
         ),
     ] = "native",
@@ -66,12 +78,13 @@ def compile(
     report: Report = None,
     json: Json = False,
 ) -> None:
-    """Build a model into a shared library, and verify it."""
+    """Build a model into a library, and verify it."""
     given = judging(inputs, only_inputs, rtol, atol) | resizing(input_shape, dim)
     with json_on_refusal(json), recorded(report, "compile", source, output, **given) as run:
         run.result = result = onnxwright.compile(
             source,
             output,
+            platform=platform,
             cpu=cpu,
             tag=tag,
             emit_c=emit_c,
@@ -87,6 +100,8 @@ def compile(
     else:
         _show(result)
         sources = f", and its sources to {emit_c}" if emit_c else ""
+        if result.platform == "wasm32" and output.suffix.lower() != ".a":
+            sources = f", {output.stem}.mjs and {output.stem}.d.mts{sources}"
         say(f"Wrote {output} ({result.bytes_after:,} bytes){sources}.")
 
 
@@ -95,6 +110,7 @@ def _show(result: onnxwright.CompileResult) -> None:
     summaries.show_signature(result.signature)
     tagged = f", tagged '{result.tag}'" if result.tag else ""
     nodes = counted(result.nodes_after, "node")
-    say(f"\nCompiled {nodes} for {result.cpu} with {result.compiler}{tagged}.")
+    built = f"{result.platform} ({result.cpu})"
+    say(f"\nCompiled {nodes} for {built} with {result.compiler}{tagged}.")
     summaries.show_notes(result.notes)
     summaries.show_verification(result.verification)

@@ -18,6 +18,7 @@ from onnxwright._diagnose.cases import Case, Piece
 from onnxwright._errors import OnnxwrightError, UsageError
 from onnxwright._io.filesystem import hidden_folder, remove_folder
 from onnxwright._runners.deployed import Deployed, write_model
+from onnxwright._runners.emulated import EmulatedProcess
 from onnxwright._runners.probe import probing
 from onnxwright._runners.process import LIBRARY, child_environment, is_crash
 from onnxwright._runners.runner import RunFailure
@@ -75,6 +76,8 @@ def _write(case: Case, compared: Sides, folder: Path) -> bool:
     pieces = [piece for piece in (case.first, case.second) if piece]
     if not all(isinstance(a, np.ndarray) for piece in pieces for a in piece.feeds.values()):
         return False
+    if isinstance(candidate, Deployed) and isinstance(candidate.process, EmulatedProcess):
+        return False  # The script could not load its library.
     exact = case.exact_form
     if not isinstance(candidate, Deployed):
         sides = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -23,4 +24,4 @@ class _Backend(Target):
 @cache
 def backend_target() -> Target:
     described = load_target(Path(__file__).with_name("backend.toml"))
-    return _Backend(**vars(described) | {"name": "a compiled library"})
+    return _Backend(**vars(replace(described, name="a compiled library")))

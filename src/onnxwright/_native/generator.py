@@ -18,10 +18,10 @@ _LINES_PER_FUNCTION = 200
 _PARAMETERS = "ow_run *run, void **b, int64_t *d"
 
 
-def generate(plan: Plan, folder: Path) -> list[Path]:
+def generate(plan: Plan, folder: Path, is_big_endian: bool) -> list[Path]:
     """Return the sources of the kernels that it calls."""
     with (folder / "weights.bin").open("wb") as file:
-        offsets = plan.weights.write(file)
+        offsets = plan.weights.write(file, ">" if is_big_endian else "<")
     (folder / "graph.c").write_text(_graph_source(plan, offsets))
     (folder / "loops.h").write_text(plan.loops.header())
     for index, source in enumerate(plan.loops.sources()):

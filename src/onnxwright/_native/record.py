@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import json
-import os
-import struct
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from onnxwright._errors import UsageError
+from onnxwright._native.platforms import Kind, Platform, platform_of
+from onnxwright._native.sections import is_binary, own_section
 from onnxwright._results import Signature, SignatureEntry
 
 FORMAT = 2
-SECTION = ".onnxwright"
-_ELF = b"\x7fELF"
-_ELF_64_LITTLE_ENDIAN = _ELF + b"\x02\x01"
-_FILE_HEADER = struct.Struct("<40xQ12xHH")
-_SECTION_HEADER = struct.Struct("<I20xQQ24x")
 
 
 class Element(NamedTuple):
@@ -46,11 +41,17 @@ ELEMENTS = {
 class Record:
     onnxwright: str
     """The version that built the library."""
+    system: str
     machine: str
+    kind: Kind
     cpu: str
     """The names of its instruction sets, best first, with commas between."""
     tag: str
     signature: Signature
+
+    @property
+    def platform(self) -> Platform:
+        return platform_of(self.system, self.machine)
 
     @property
     def cpus(self) -> list[str]:
@@ -85,6 +86,11 @@ def parse_record(text: bytes, path: Path) -> Record:
             for side in ("inputs", "outputs")
         }
         known = {key: fields[key] for key in ("onnxwright", "machine", "cpu", "tag")}
+        # Format 1 has only shared libraries for Linux.
+        known |= {
+            "system": fields.get("system", "linux"),
+            "kind": Kind(fields.get("kind", "shared")),
+        }
         return Record(**known, signature=Signature(**sides))
     except (ValueError, KeyError, TypeError):
         raise _damaged(path) from None
@@ -95,7 +101,7 @@ def is_library(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return file.read(len(_ELF)) == _ELF
+            return is_binary(file)
     except (OSError, ValueError):
         return False
 
@@ -105,14 +111,14 @@ def read_record(path: Path) -> Record:
         if not path.is_file():
             raise UsageError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
         with path.open("rb") as file:
-            if file.read(len(_ELF_64_LITTLE_ENDIAN)) != _ELF_64_LITTLE_ENDIAN:
+            if not is_binary(file):
                 raise UsageError(
                     f"{path} is not a compiled library. `onnxwright compile` makes one of a model."
                 )
-            text = _own_section(file)
+            text = own_section(file)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (EOFError, IndexError):
+    except (EOFError, IndexError, ValueError):
         raise _damaged(path) from None
     if text is None:
         raise UsageError(f"{path} is a library, but `onnxwright compile` did not build it.")
@@ -121,18 +127,3 @@ def read_record(path: Path) -> Record:
 
 def _damaged(path: Path) -> UsageError:
     return UsageError(f"{path} is truncated or damaged. Copy or compile it again.")
-
-
-def _own_section(file: BinaryIO) -> bytes | None:
-    size = file.seek(0, os.SEEK_END)
-
-    def read(offset: int, length: int) -> bytes:
-        if offset + length > size:
-            raise EOFError
-        file.seek(offset)
-        return file.read(length)
-
-    table, count, names_index = _FILE_HEADER.unpack(read(0, _FILE_HEADER.size))
-    sections = list(_SECTION_HEADER.iter_unpack(read(table, count * _SECTION_HEADER.size)))
-    names, wanted = read(*sections[names_index][1:]), f"{SECTION}\0".encode()
-    return next((read(*span) for name, *span in sections if names.startswith(wanted, name)), None)

@@ -98,5 +98,5 @@ def _leave(code: Emitter, outputs: Sequence[Value], views: list[View]) -> None:
         if view.dtype == dtypes.FLOAT16:
             bits = Term(code, dtypes.UINT16, view.dims, "ow_to_half({0})", view)
             view = stored(code, bits)
-        where = ", ".join(map(code.c, (view, view.dims, view.strides)))
+        where = ", ".join([code.c(view), code.c(view.dims), code.c(view.strides)])
         code.program.add(Statement(f"ow_output(run, {index}, {where});", keeps_buffers=True))

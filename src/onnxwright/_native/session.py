@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
-import platform
+import sys
 import weakref
 from collections.abc import Sequence
 from ctypes import c_char_p, c_void_p
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from onnxwright._errors import UsageError
 from onnxwright._native.calls import Caller, Workspace
+from onnxwright._native.platforms import Kind, host
 from onnxwright._native.record import parse_record, read_record, signature_text
 from onnxwright._native.stream import Stream
 
@@ -93,8 +94,12 @@ OMExecutionSession = ExecutionSession
 
 
 def _load(path: Path) -> ctypes.CDLL:
-    if (machine := read_record(path).machine) != platform.machine():
-        raise UsageError(f"{path} was built for {machine}, and this is {platform.machine()}.")
+    record = read_record(path)
+    if record.platform.name != host().name:
+        raise UsageError(f"{path} was built for {record.platform.name}, and this is {host().name}.")
+    if record.kind is not Kind.SHARED:
+        suffix = next(iter(host().kinds))
+        raise UsageError(f"{path} is for a linker. To load the model, compile it to a {suffix}.")
     # The loader hands out what it has under the same name, even if the file has been replaced
     # since. Under a spelling that it has not seen, it compares the files themselves.
     detour = "".join("./" if bit == "0" else ".//" for bit in f"{next(_loads):b}")
@@ -114,4 +119,7 @@ def _load(path: Path) -> ctypes.CDLL:
 def _unload(library: ctypes.CDLL, workspaces: list[Workspace]) -> None:
     for workspace in workspaces:
         library.ow_session_close(workspace.handle)
-    ctypes.CDLL(None).dlclose(c_void_p(library._handle))
+    if sys.platform == "win32":
+        ctypes.WinDLL("kernel32").FreeLibrary(c_void_p(library._handle))
+    else:
+        ctypes.CDLL(None).dlclose(c_void_p(library._handle))

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Self
 
 from onnxwright._errors import UsageError
-from onnxwright._native.toolchain import C_FLAGS, LINK_FLAGS, Unit
+from onnxwright._native.compilers import Compiler
+from onnxwright._native.platforms import Kind, host
+from onnxwright._native.toolchain import Unit, c_flags, link_flags
 
 
 class StagedSources:
@@ -38,9 +40,11 @@ class StagedSources:
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self._hidden, ignore_errors=True)
 
-    def add_build_script(self, units: Sequence[Unit], library_name: str) -> None:
+    def add_build_script(
+        self, compiler: Compiler, units: Sequence[Unit], kind: Kind, name: str
+    ) -> None:
         script = self.folder / "build.sh"
-        script.write_bytes(os.fsencode(_build_script(units, library_name)))
+        script.write_bytes(os.fsencode(_build_script(compiler, units, kind, name)))
         script.chmod(self.folder.stat().st_mode)
 
     def commit(self) -> None:
@@ -73,7 +77,10 @@ class StagedSources:
             ) from None
 
 
-def _build_script(units: Sequence[Unit], library_name: str) -> str:
+def _build_script(compiler: Compiler, units: Sequence[Unit], kind: Kind, name: str) -> str:
+    cc, ar = "cc", "ar"
+    if compiler.is_zig and (compiler.platform != host() or host().system != "linux"):
+        cc, ar = (" ".join(["zig", *each[1:]]) for each in (compiler.command, compiler.archiver))
     lines = [
         "#!/bin/sh",
         "# Builds the library into this folder, with $CC and $CFLAGS. Needs nothing else.",
@@ -81,12 +88,17 @@ def _build_script(units: Sequence[Unit], library_name: str) -> str:
         'cd "$(dirname "$0")"',
         "objects=$(mktemp -d)",
         "trap 'rm -rf \"$objects\"' EXIT",
-        'build() { ${CC:-cc} "$@" ${CFLAGS:-}; }',
-        f'build_c() {{ build {shlex.join(C_FLAGS)} "$@"; }}',
+        f'build() {{ ${{CC:-{cc}}} "$@" ${{CFLAGS:-}}; }}',
+        f'build_c() {{ build {shlex.join(c_flags(compiler, kind))} "$@"; }}',
     ]
     for index, unit in enumerate(units):
         step = "build_c" if unit.source.endswith(".c") else "build"
-        command = shlex.join([step, *unit.flags, "-c", unit.source])
+        command = shlex.join([step, *compiler.spelled(unit.flags), "-c", unit.source])
         lines.append(f'{command} -o "$objects/{index:04}.o"')
-    lines.append(f'build "$objects"/*.o {shlex.join([*LINK_FLAGS, "-o", f"./{library_name}"])}')
+    output = shlex.quote(f"./{name}")
+    if kind is Kind.STATIC:
+        lines += [f"rm -f {output}", f'${{AR:-{ar}}} rcsD {output} "$objects"/*.o']
+    else:
+        flags = shlex.join(link_flags(compiler, kind, name))
+        lines.append(f'build "$objects"/*.o {flags} -o {output}')
     return "\n".join(lines) + "\n"

@@ -14,9 +14,10 @@ from onnxwright._errors import ModelError
 from onnxwright._ir import Model, Value
 from onnxwright._native.caches import cache_pairs
 from onnxwright._native.codegen.code import MOST_AXES
-from onnxwright._native.cpu import Cpu
+from onnxwright._native.cpu import Cpu, stand_ins
 from onnxwright._native.generator import generate
-from onnxwright._native.interface import interface_source, model_header
+from onnxwright._native.interface import c_suffix, interface_source, model_header
+from onnxwright._native.platforms import Kind, Platform
 from onnxwright._native.profile import calls_text
 from onnxwright._native.record import ELEMENTS, Record
 from onnxwright._native.refusals import VERDICT
@@ -25,7 +26,7 @@ from onnxwright._native.toolchain import Unit
 from onnxwright._results import Signature, SignatureEntry
 from onnxwright._version import __version__
 
-_PACKAGED = Path(__file__).with_name("c")
+PACKAGED = Path(__file__).with_name("c")
 _DECLARED = re.compile(
     r"^(?!static|typedef|struct \w+;|OW_INLINE)\w[\w *]*?\b(ow_\w+)(?:\([^{;]*\)|\[[^;=]*\])?;",
     re.MULTILINE,
@@ -33,6 +34,15 @@ _DECLARED = re.compile(
 """A declaration of a function or a constant that another file defines."""
 _MOST_OPTIMIZED_BYTES = 1 << 20
 """Of `graph.c`, which only makes calls. Optimizing a longer one takes most of the build's time."""
+_SLACK = 4096
+"""Kernels may read so many bytes past the last weight."""
+_LEFT_OUT = {
+    Kind.SHARED: {"module"},
+    Kind.STATIC: {"module", "session"},
+    Kind.OBJECT: {"module", "session"},
+    Kind.MODULE: {"entry", "tensors", "untagged"},
+}
+"""The parts of the runtime that serve other clients."""
 _TYPE_NAMES = {element.onnx_number: name for name, element in ELEMENTS.items()}
 
 
@@ -42,7 +52,8 @@ class Recipe:
 
     cpus: Sequence[Cpu]
     """Best first. Kernels are chosen for the first, and are right on all."""
-    machine: str
+    platform: Platform
+    kind: Kind
     tag: str
     signature: Signature
     conditions: Sequence[Condition]
@@ -70,7 +81,8 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     inputs = recipe.signature.inputs
     caches = [inputs[index].name for index in cache_pairs(recipe.signature)]
     plan = select_kernels(model, recipe.cpus[0], recipe.conditions, caches)
-    kernels = generate(plan, folder)
+    kernels = generate(plan, folder, recipe.platform.is_big_endian)
+    _require_room(folder / "weights.bin", recipe.platform)
     (folder / "plan.txt").write_text(str(plan))
     promised = {entry.name: entry for entry in recipe.signature.outputs}
     outputs = [_output(n, value, promised.get(n)) for n, value in zip(names, model.graph.outputs)]
@@ -78,29 +90,64 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     require_passable(signature)
     record = Record(
         onnxwright=__version__,
-        machine=recipe.machine,
+        system=recipe.platform.system,
+        machine=recipe.platform.machine,
+        kind=recipe.kind,
         cpu=",".join(cpu.name for cpu in recipe.cpus),
         tag=recipe.tag,
         signature=signature,
     )
-    (folder / "interface.c").write_text(interface_source(record, calls_text(plan)))
+    # Only a shared library can hide its inner symbols from those of another model.
+    suffix = c_suffix(recipe.tag) if recipe.kind in (Kind.STATIC, Kind.OBJECT) else ""
+    multiplies_bytes = bool({"multiply_bytes", "multiply_blocks"} & set(plan.kernel_files))
+    running = stand_ins(recipe.cpus, multiplies_bytes)
+    variants = {cpu.name: other.name + suffix for cpu, other in running.items()}
+    (folder / "interface.c").write_text(interface_source(record, calls_text(plan), variants))
     (folder / "model.h").write_text(model_header(recipe.tag))
-    (folder / "weights.s").write_text(_weights_source(folder / "weights.bin", recipe.machine))
-    for header in _PACKAGED.rglob("*.h"):
-        _copy_into(folder, header)
-    for header in [folder / "loops.h", *folder.glob("kernels/*.h")]:
-        _suffix_symbols(header)
-    runtime = sorted(_PACKAGED.glob("runtime/*.c"))
-    units = [Unit(_copy_into(folder, path), ("-O2",), fixed=True) for path in runtime]
+    weights = _weights_source(folder / "weights.bin", recipe.platform, f"ow_weights{suffix}")
+    (folder / "weights.s").write_text(weights)
+    _write_headers(folder, suffix)
+    units = [Unit(_copy_into(folder, path), ("-O2",), fixed=True) for path in _runtime(recipe)]
     fixed = [_copy_into(folder, path) for path in sorted(set(kernels))]
     loops = sorted(path.name for path in folder.glob("loops*.c"))
     effort = "-O0" if (folder / "graph.c").stat().st_size > _MOST_OPTIMIZED_BYTES else "-O1"
-    for cpu in recipe.cpus:
-        tuned = (*cpu.flags, f"-DOW_VARIANT={cpu.name}")
+    for cpu in dict.fromkeys(running.values()):
+        tuned = (*cpu.flags, f"-DOW_VARIANT={variants[cpu.name]}")
         units += [Unit(source, ("-O3", *tuned), fixed=True) for source in fixed]
         units += [Unit(source, ("-O3", *tuned)) for source in loops]
         units.append(Unit("graph.c", (effort, *tuned)))
     return [*units, Unit("interface.c", ("-O1",)), Unit("weights.s", ())], signature
+
+
+def _runtime(recipe: Recipe) -> list[Path]:
+    system = {"linux": "posix", "macos": "posix"}.get(
+        recipe.platform.system, recipe.platform.system
+    )
+    parts = (
+        p for p in sorted(PACKAGED.glob("runtime/*.c")) if p.stem not in _LEFT_OUT[recipe.kind]
+    )
+    return [*parts, PACKAGED / "runtime" / "systems" / f"{system}.c"]
+
+
+def _require_room(weights: Path, platform: Platform) -> None:
+    gigabytes = weights.stat().st_size / 2**30
+    if platform.most_gigabytes and gigabytes > platform.most_gigabytes:
+        raise ModelError(
+            f"{VERDICT} Its weights take {gigabytes:.2f} GB, and a library for {platform.name} holds"
+            f" {platform.most_gigabytes} GB. `onnxwright quantize --weights` makes them smaller."
+        )
+
+
+def _write_headers(folder: Path, suffix: str) -> None:
+    for header in PACKAGED.rglob("*.h"):
+        _copy_into(folder, header)
+    for header in [folder / "loops.h", *folder.glob("kernels/*.h")]:
+        _suffix_symbols(header)
+    if suffix:
+        texts = (path.read_text() for path in (folder / "runtime.h", *folder.glob("runtime/*.h")))
+        names = set(_DECLARED.findall("".join(texts))) - {"ow_graph", "ow_copy"}
+        with (folder / "names.h").open("a") as file:
+            file.writelines(f"#define {name} {name}{suffix}\n" for name in sorted(names))
 
 
 def _output(name: str, value: Value, promised: SignatureEntry | None) -> SignatureEntry:
@@ -116,10 +163,10 @@ def _output(name: str, value: Value, promised: SignatureEntry | None) -> Signatu
 
 
 def _copy_into(folder: Path, packaged: Path) -> str:
-    relative = packaged.resolve().relative_to(_PACKAGED.resolve())
+    relative = packaged.resolve().relative_to(PACKAGED.resolve())
     (folder / relative).parent.mkdir(exist_ok=True)
     shutil.copyfile(packaged, folder / relative)
-    return str(relative)
+    return relative.as_posix()
 
 
 def _suffix_symbols(header: Path) -> None:
@@ -130,20 +177,25 @@ def _suffix_symbols(header: Path) -> None:
         header.write_text(f"#ifdef OW_VARIANT\n{renames}#endif\n#line 1\n{text}")
 
 
-def _weights_source(weights: Path, machine: str) -> str:
+def _weights_source(weights: Path, platform: Platform, symbol: str) -> str:
     with weights.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     # The linker keeps the large section from coming between the code and its other data, which
     # have to be within 2 GB of each other.
-    section = ".lrodata" if machine == "x86_64" else ".rodata"
-    return f"""\
-/* For compilers that cache by source text: {digest} */
-    .section {section}, "a"
-    .balign 64
-    .globl ow_weights
-    .hidden ow_weights
-ow_weights:
-    .incbin "{weights.name}"
-    .zero 4096
-    .section .note.GNU-stack, "", %progbits
-"""
+    section = ".lrodata" if platform.machine == "x86_64" else ".rodata"
+    before, after = {
+        "linux": (
+            [f'.section {section}, "a"', f".hidden {symbol}"],
+            ['.section .note.GNU-stack, "", %progbits'],
+        ),
+        "windows": (['.section .rdata, "dr"'], []),
+        "macos": ([".section __TEXT,__ow_weights", f".private_extern _{symbol}"], []),
+        "wasi": (
+            [f'.section .rodata.{symbol}, "", @', f".hidden {symbol}", f".type {symbol}, @object"],
+            [f".size {symbol}, {weights.stat().st_size + _SLACK}"],
+        ),
+    }[platform.system]
+    symbol = "_" * (platform.system == "macos") + symbol
+    data = [".p2align 6", f".globl {symbol}", f"{symbol}:", f'.incbin "{weights.name}"']
+    lines = [f"/* For compilers that cache by source text: {digest} */", *before, *data]
+    return "".join(f"{line}\n" for line in (*lines, f".zero {_SLACK}", *after))

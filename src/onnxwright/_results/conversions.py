@@ -65,6 +65,7 @@ class CompileResult(OptimizeResult):
     cpu: str
     compiler: str
     tag: str
+    platform: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

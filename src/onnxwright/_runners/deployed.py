@@ -43,12 +43,14 @@ class Deployed(Runner):
     ) -> None:
         runtime = process.runtime
         is_ours = runtime in (LIBRARY, OPTIMIZING)
-        super().__init__(document, runtime.title + ("" if is_ours else f" {process.version}"))
+        super().__init__(
+            document, runtime.title + (process.where if is_ours else f" {process.version}")
+        )
         self.process, self.build, self._ready, self.is_opaque = process, build, ready, is_opaque
         self.seeding = {LIBRARY: Seeding.SHARED, OPTIMIZING: Seeding.BY_NODE}.get(
             runtime, Seeding.NONE
         )
-        self.file_name = "model.so" if runtime is LIBRARY else "model.onnx"
+        self.file_name = process.file_name
 
     def of(self, document: Document) -> Deployed:
         return Deployed(self.process, document, build=self.build)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from onnxwright._inputs import Feeds
+from onnxwright._native.platforms import host
 from onnxwright._runners.probe import SHARED_SEED
 from onnxwright._runners.runner import RunFailure
 
@@ -66,6 +67,9 @@ class RuntimeProcess:
     def __init__(self, runtime: Runtime, seconds: float | None = None) -> None:
         self.runtime, self.seconds = runtime, seconds or _MOST_SECONDS
         self._child: subprocess.Popen[bytes] | None = None
+        self.file_name = f"model{next(iter(host().kinds))}" if runtime is LIBRARY else "model.onnx"
+        self.where = ""
+        """For a title, if the model runs under something."""
 
     def __enter__(self) -> Self:
         title, module, package, series, _ = self.runtime

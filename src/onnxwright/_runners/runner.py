@@ -28,6 +28,10 @@ class Unsupported(RunFailure):
     """The model may well be valid, but the runtime lacks a kernel, a type or a version for it."""
 
 
+class Untestable(RunFailure):
+    """This machine cannot find out what the model does. The message is a whole sentence."""
+
+
 class Seeding(Enum):
     """How far its random numbers can be made those of onnxruntime."""
 

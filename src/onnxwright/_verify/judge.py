@@ -17,7 +17,7 @@ from onnxwright._ir.walks import downstream
 from onnxwright._results import Verification
 from onnxwright._runners.onnxruntime import OnnxRuntime
 from onnxwright._runners.probe import drawing_nodes
-from onnxwright._runners.runner import Results, RunFailure, Runner, Seeding, Unsupported
+from onnxwright._runners.runner import Results, RunFailure, Runner, Seeding, Unsupported, Untestable
 from onnxwright._verify.budgets import within_budget
 from onnxwright._verify.hearing import Hearing
 from onnxwright._verify.policy import Policy
@@ -110,9 +110,12 @@ class Judge:
                         results[trial] = run(trial.feeds | self._own_cache(trial, policy, results))
                     except RunFailure as failure:
                         # Other runtimes, and older libraries, may hold a model to its names.
-                        if not trial.defies_names or isinstance(candidate, OnnxRuntime):
+                        may_refuse = trial.defies_names and not isinstance(candidate, OnnxRuntime)
+                        if isinstance(failure, Untestable) or not may_refuse:
                             raise
                         objections[trial] = str(failure).rstrip(".")
+        except Untestable as obstacle:
+            return Verdict(Verification(status="skipped", reason=str(obstacle)), sides)
         except RunFailure as failure:
             if isinstance(failure, Unsupported) and getattr(candidate, "may_restate", False):
                 reason = f"This onnxruntime cannot run {candidate.title}: {failure}"

@@ -6,7 +6,15 @@
 #include <stdint.h>
 #include <stdlib.h>
 
+#if defined(ONNXWRIGHT_BUILDS_DLL)
+#define ONNXWRIGHT_API __declspec(dllexport)
+#elif defined(ONNXWRIGHT_BUILDS_OBJECT) /* A program may hold the objects of several models. */
+#define ONNXWRIGHT_API __attribute__((visibility("default"), weak))
+#elif defined(_WIN32)
+#define ONNXWRIGHT_API
+#else
 #define ONNXWRIGHT_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 #define ONNXWRIGHT_EXTERN extern "C" ONNXWRIGHT_API

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "names.h"
+
 #define OW_MOST_AXES 16
 
 /* The generated code and the kernels are compiled once for each instruction set, which OW_VARIANT
@@ -57,6 +59,9 @@ void *ow_append(ow_run *run, int slot, int input, int64_t length, int64_t *capac
  * The task covers [0, count), and finds the memory in `*target`. */
 const void *ow_derive(ow_run *run, const void *key, int64_t bytes, void **target, ow_task *task,
                       const void *context, int64_t count);
+
+/* Differs between calls and between processes. */
+uint64_t ow_entropy(void);
 
 /* For a profile: the time since the last tick goes to this call of the plan. */
 void ow_tick(ow_run *run, int call);

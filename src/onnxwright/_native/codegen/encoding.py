@@ -124,7 +124,7 @@ class Encoding:
             return None
         blocks = np.array(self.blocks)[:, None]
         first, second, both = (
-            np.ravel_multi_index(tuple((origin + move) // blocks), self.scales.shape)
-            for move in (*moves, 0)
+            np.asarray(np.ravel_multi_index(tuple((origin + move) // blocks), self.scales.shape))
+            for move in (*moves, np.zeros((), np.int64))
         )
         return [first, second - both]

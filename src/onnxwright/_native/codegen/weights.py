@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterable
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -48,12 +48,13 @@ class Weights:
         formats = (self._constants[pointer].format for pointer in _POINTER.findall(expression))
         return next(filter(None, formats), None)
 
-    def write(self, file: BinaryIO) -> dict[str, int]:
+    def write(self, file: BinaryIO, byte_order: Literal["<", ">"]) -> dict[str, int]:
         """Return where each pointer points."""
         offsets = {}
         for pointer, constant in self._constants.items():
             file.write(bytes(-file.tell() % _ALIGNMENT))
             offsets[pointer] = file.tell()
-            parts = constant.parts()
-            file.writelines(np.ascontiguousarray(part).data for part in parts if part.size)
+            for part in constant.parts():
+                if part.size:
+                    file.write(np.ascontiguousarray(part, part.dtype.newbyteorder(byte_order)).data)
         return offsets

@@ -99,6 +99,8 @@ OW_INLINE ow_vector ow_vfma(ow_vector a, ow_vector b, ow_vector c) {
     return _mm256_fmadd_ps(a, b, c);
 #elif defined(__aarch64__)
     return vfmaq_f32(c, a, b);
+#elif defined(__s390x__) && __ARCH__ >= 12
+    return __builtin_s390_vfmasb(a, b, c);
 #else
     return a * b + c;
 #endif

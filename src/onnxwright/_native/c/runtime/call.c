@@ -2,7 +2,6 @@
 #include "runtime/call.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <string.h>
 
 void ow_begin(ow_workspace *workspace, int threads) {
@@ -12,17 +11,18 @@ void ow_begin(ow_workspace *workspace, int threads) {
     workspace->run.threads = ow_min(threads > 0 ? threads : ow_default_threads(), OW_MOST_THREADS);
 }
 
-static void check_sizes(ow_run *run, const ow_port *port, const int64_t *shape) {
+int ow_check_sizes(ow_run *run, const ow_port *port, const int64_t *shape) {
     for (int axis = 0; axis < port->rank; axis++) {
-        if (shape[axis] < 0)
-            ow_fail(run, "Input '%.200s' has the negative size %" PRId64 " on axis %d.", port->name,
-                    shape[axis], axis);
-        if (port->sizes[axis] >= 0 && shape[axis] != port->sizes[axis])
-            ow_fail(run,
-                    "Input '%.200s' has size %" PRId64 " on axis %d, but the model takes %" PRId64
-                    ".",
-                    port->name, shape[axis], axis, port->sizes[axis]);
+        const long long size = shape[axis], wanted = port->sizes[axis];
+        if (size < 0)
+            return ow_describe(run, "Input '%.200s' has the negative size %lld on axis %d.",
+                               port->name, size, axis);
+        if (wanted >= 0 && size != wanted)
+            return ow_describe(run,
+                               "Input '%.200s' has size %lld on axis %d, but the model takes %lld.",
+                               port->name, size, axis, wanted);
     }
+    return 0;
 }
 
 static bool is_dense(int rank, const int64_t *shape, const int64_t *strides) {
@@ -53,7 +53,7 @@ void ow_bind_input(ow_workspace *workspace, int index, const void *data, const i
                    const int64_t *strides) {
     ow_run *run = &workspace->run;
     const ow_port *port = &ow_model.inputs[index];
-    check_sizes(run, port, shape);
+    if (ow_check_sizes(run, port, shape)) ow_escape(workspace);
     int64_t element_bytes = getDataTypeSize(port->type);
     int64_t bytes = ow_checked_bytes(run, element_bytes, port->rank, shape);
     if (bytes && !data) ow_fail(run, "The data of input '%.200s' is NULL.", port->name);

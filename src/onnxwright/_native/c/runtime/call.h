@@ -2,12 +2,22 @@
 #ifndef OW_CALL_H
 #define OW_CALL_H
 
-#include <setjmp.h>
-
 #include "runtime.h"
 #include "runtime/interface.h"
+#include "runtime/system.h"
 
-#define OW_MOST_THREADS 256
+/* OW_ESCAPED is false when a call starts, and true when it has been abandoned. */
+#ifdef __wasm__ /* It has no such jump, so ow_escape traps. */
+typedef int jmp_buf;
+#define OW_ESCAPED(workspace) false
+#else
+#include <setjmp.h>
+#ifdef __APPLE__ /* There the plain ones take a system call, for the signal mask. */
+#define setjmp _setjmp
+#define longjmp _longjmp
+#endif
+#define OW_ESCAPED(workspace) setjmp((workspace)->escape)
+#endif
 
 typedef struct {
     char *allocation, *data;
@@ -33,7 +43,7 @@ typedef struct ow_workspace {
     int slot_count;
     ow_input *inputs;
     ow_view *outputs;
-    sigjmp_buf escape; /* Set by whoever starts the call. */
+    jmp_buf escape; /* Set by whoever starts the call. */
     /* For a profile: the nanoseconds of each call of the plan, or NULL. */
     int64_t *profile, last_tick;
     /* In a stream, the cache of each input that is one, and the most tokens that they may hold. */
@@ -46,6 +56,11 @@ typedef struct ow_workspace {
 /* workspace.c */
 ow_workspace *ow_create_workspace(void);
 void ow_destroy_workspace(ow_workspace *workspace);
+/* The two halves of ow_fail. The first returns the error. */
+int ow_describe(ow_run *run, const char *format, ...) __attribute__((format(printf, 2, 3)));
+_Noreturn void ow_escape(ow_workspace *workspace);
+/* Print a message to stderr. */
+void ow_complain(char *message);
 _Noreturn void ow_run_out_of_memory(ow_workspace *workspace, int64_t bytes);
 /* Without data if memory is short. `colour` keeps slots that start on huge pages from meeting in the
  * same cache sets. */
@@ -57,6 +72,8 @@ int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int
 
 /* call.c, in the order of use. Each may fail. */
 void ow_begin(ow_workspace *workspace, int threads);
+/* This one does not fail, but returns 0 or the error that it has described. */
+int ow_check_sizes(ow_run *run, const ow_port *port, const int64_t *shape);
 /* `shape` has to outlive the call. Without `strides` the data is dense. */
 void ow_bind_input(ow_workspace *workspace, int index, const void *data, const int64_t *shape,
                    const int64_t *strides);
@@ -88,11 +105,8 @@ const ow_variant *ow_chosen_variant(void);
 /* Why none fits, or NULL. */
 const char *ow_processor_objection(void);
 
-/* machine.c */
+/* threads.c */
 int ow_default_threads(void);
-int64_t ow_nanoseconds(void);
-/* As pthread_atfork, until the library is unloaded. */
-void ow_at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 /* -1 if a size is negative, or if the sizes but for zeros are too large to multiply. */
 static inline int64_t ow_tensor_bytes(int64_t element_bytes, int64_t rank, const int64_t *shape) {

@@ -1,19 +1,15 @@
-/* The functions that a C client calls. */
+/* What a C client calls, under the names that OW_DEFINE_MODEL gives it. */
 #include <errno.h>
-#include <inttypes.h>
-#include <pthread.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "runtime/call.h"
 
 static atomic_int wanted_threads;
-static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_flag idle_lock = ATOMIC_FLAG_INIT;
 static ow_workspace *idle;
 
-static void lock_idle(void) { pthread_mutex_lock(&idle_lock); }
-static void unlock_idle(void) { pthread_mutex_unlock(&idle_lock); }
+static void lock_idle(void) { ow_lock(&idle_lock); }
+static void unlock_idle(void) { atomic_flag_clear(&idle_lock); }
 
 __attribute__((constructor)) static void survive_forks(void) {
     ow_at_fork(lock_idle, unlock_idle, unlock_idle);
@@ -35,7 +31,10 @@ static void push_idle(ow_workspace *workspace) {
 }
 
 __attribute__((destructor)) static void free_idle(void) {
-    for (ow_workspace *workspace; (workspace = pop_idle());) ow_destroy_workspace(workspace);
+    /* As the process ends, a thread that holds the lock may never let go. */
+    if (atomic_flag_test_and_set(&idle_lock)) return;
+    for (ow_workspace *next; idle; idle = next) next = idle->next_idle, ow_destroy_workspace(idle);
+    unlock_idle();
 }
 
 static const char *type_name(OM_DATA_TYPE type) {
@@ -50,34 +49,38 @@ static int passed_ports(const ow_workspace *workspace, const ow_port *ports, int
     return passed;
 }
 
-static void bind_inputs(ow_workspace *workspace, const OMTensorList *list) {
+/* The usual mistakes return their error instead of failing, which WebAssembly could not survive. */
+static int bind_inputs(ow_workspace *workspace, const OMTensorList *list) {
     ow_run *run = &workspace->run;
-    if (!list) ow_fail(run, "The list of inputs is NULL.");
+    if (!list) return ow_describe(run, "The list of inputs is NULL.");
     const int count = passed_ports(workspace, ow_model.inputs, ow_model.input_count);
     if (omTensorListGetSize(list) != count)
-        ow_fail(run, "The model takes %d input%s, but got %" PRId64 ".", count,
-                count == 1 ? "" : "s", omTensorListGetSize(list));
+        return ow_describe(run, "The model takes %d input%s, but got %lld.", count,
+                           count == 1 ? "" : "s", (long long)omTensorListGetSize(list));
     for (int index = 0, passed = 0; index < ow_model.input_count; index++) {
         const ow_port *port = &ow_model.inputs[index];
         if (!ow_is_passed(workspace, port)) continue;
         const OMTensor *tensor = omTensorListGetOmtByIndex(list, passed++);
-        if (!tensor) ow_fail(run, "Input '%.200s' is NULL.", port->name);
-        if (omTensorGetDataType(tensor) != port->type)
-            ow_fail(run, "Input '%.200s' has type %s, but the model takes %s.", port->name,
-                    type_name(omTensorGetDataType(tensor)), type_name(port->type));
+        if (!tensor) return ow_describe(run, "Input '%.200s' is NULL.", port->name);
+        const OM_DATA_TYPE type = omTensorGetDataType(tensor);
+        if (type != port->type)
+            return ow_describe(run, "Input '%.200s' has type %s, but the model takes %s.",
+                               port->name, type_name(type), type_name(port->type));
         if (omTensorGetRank(tensor) != port->rank)
-            ow_fail(run, "Input '%.200s' has rank %" PRId64 ", but the model takes rank %d.",
-                    port->name, omTensorGetRank(tensor), port->rank);
+            return ow_describe(run, "Input '%.200s' has rank %lld, but the model takes rank %d.",
+                               port->name, (long long)omTensorGetRank(tensor), port->rank);
+        if (ow_check_sizes(run, port, omTensorGetShape(tensor))) return workspace->error;
         ow_bind_input(workspace, index, omTensorGetDataPtr(tensor), omTensorGetShape(tensor),
                       omTensorGetStrides(tensor));
     }
+    return 0;
 }
 
 /* Return 0, or the error. */
 static int compute(ow_workspace *workspace, const OMTensorList *inputs, OMTensor **outputs) {
-    if (sigsetjmp(workspace->escape, 0)) return workspace->error;
+    if (OW_ESCAPED(workspace)) return workspace->error;
     ow_begin(workspace, wanted_threads);
-    bind_inputs(workspace, inputs);
+    if (bind_inputs(workspace, inputs)) return workspace->error;
     ow_bind_caches(workspace);
     ow_chosen_variant()->graph(&workspace->run);
     for (int index = 0, passed = 0; index < ow_model.output_count; index++) {
@@ -93,14 +96,6 @@ static int compute(ow_workspace *workspace, const OMTensorList *inputs, OMTensor
     return 0;
 }
 
-/* Names come from the model, and their control characters could steer a terminal. */
-static void complain(char *message) {
-    for (unsigned char *at = (unsigned char *)message; *at; at++)
-        if (*at < 0x20 || *at == 0x7f) *at = '?';
-        else if (*at == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) at[0] = at[1] = '?';
-    fprintf(stderr, "%s: %s\n", ow_model.entry_points[ow_model.entry_point_count - 1], message);
-}
-
 static OMTensorList *list_of_nulls(int count) {
     OMTensor **nulls = calloc(count + 1, sizeof *nulls);
     OMTensorList *list = nulls ? omTensorListCreate(nulls, count) : NULL;
@@ -113,15 +108,15 @@ static OMTensorList *run_in(ow_workspace *workspace, OMTensorList *inputs) {
         workspace ? list_of_nulls(passed_ports(workspace, ow_model.outputs, ow_model.output_count))
                   : NULL;
     int error = ENOMEM;
-    if (!outputs) complain((char[]){"There is not enough memory."});
+    if (!outputs) ow_complain((char[]){"There is not enough memory."});
     else if ((error = compute(workspace, inputs, omTensorListGetOmtArray(outputs))))
-        complain(workspace->message);
+        ow_complain(workspace->message);
     if (error) omTensorListDestroy(outputs);
     errno = error;
     return error ? NULL : outputs;
 }
 
-OMTensorList *run_main_graph(OMTensorList *inputs) {
+OMTensorList *ow_run_main_graph(OMTensorList *inputs) {
     ow_workspace *workspace = pop_idle();
     if (!workspace) workspace = ow_create_workspace();
     OMTensorList *outputs = run_in(workspace, inputs);
@@ -148,7 +143,7 @@ static void destroy_stream(OnnxwrightStream *stream) {
     free(stream);
 }
 
-OnnxwrightStream *onnxwrightStreamCreate(int64_t max_length) {
+OnnxwrightStream *ow_create_stream(int64_t max_length) {
     OnnxwrightStream *stream = malloc(sizeof *stream);
     if (stream)
         *stream = (OnnxwrightStream){run_stream, stream_length, rewind_stream, destroy_stream,
@@ -159,30 +154,20 @@ OnnxwrightStream *onnxwrightStreamCreate(int64_t max_length) {
     return error ? NULL : stream;
 }
 
-const char *const *omQueryEntryPoints(int64_t *count) {
+const char *const *ow_entry_points(int64_t *count) {
     if (count) *count = ow_model.entry_point_count;
     return ow_model.entry_points;
 }
 
-static bool is_entry_point(const char *name) {
+bool ow_is_entry_point(const char *name) {
     for (int index = 0; name && index < ow_model.entry_point_count; index++)
         if (strcmp(name, ow_model.entry_points[index]) == 0) return true;
     return false;
 }
 
-const char *omInputSignature(const char *entry) {
-    return is_entry_point(entry) ? ow_model.input_signature : NULL;
-}
-
-const char *omOutputSignature(const char *entry) {
-    return is_entry_point(entry) ? ow_model.output_signature : NULL;
-}
-
-const char *omCompilationInfo(void) { return ow_model.record; }
-
-const char *onnxwrightCpu(void) {
+const char *ow_cpu(void) {
     const ow_variant *variant = ow_chosen_variant();
     return variant ? variant->name : NULL;
 }
 
-void onnxwrightSetThreads(int threads) { wanted_threads = threads; }
+void ow_set_threads(int threads) { wanted_threads = threads; }

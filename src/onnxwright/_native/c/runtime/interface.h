@@ -24,6 +24,7 @@ enum {
     OW_HAS_AVX512VL = 1 << 7,
     OW_HAS_AVX512VNNI = 1 << 8,
     OW_HAS_DOTPROD = 1 << 9,
+    OW_HAS_VXE = 1 << 10,
 };
 
 /* The model's code for one instruction set. The functions are NULL if it was not built. */
@@ -45,18 +46,28 @@ typedef struct {
 
 extern const ow_interface ow_model;
 
-/* The library is linked so that these calls stay inside it, whatever else the program holds. */
-#define OW_DEFINE_TWINS(suffix)                                                                  \
+/* entry.c */
+OMTensorList *ow_run_main_graph(OMTensorList *inputs);
+const char *const *ow_entry_points(int64_t *count);
+bool ow_is_entry_point(const char *name);
+const char *ow_cpu(void);
+void ow_set_threads(int threads);
+OnnxwrightStream *ow_create_stream(int64_t max_length);
+
+/* What ONNXWRIGHT_DECLARE_MODEL declares. */
+#define OW_DEFINE_MODEL(suffix)                                                                  \
     ONNXWRIGHT_DECLARE_MODEL(suffix);                                                            \
-    OMTensorList *run_main_graph##suffix(OMTensorList *list) { return run_main_graph(list); }    \
-    const char *const *omQueryEntryPoints##suffix(int64_t *n) { return omQueryEntryPoints(n); }  \
-    const char *omInputSignature##suffix(const char *name) { return omInputSignature(name); }    \
-    const char *omOutputSignature##suffix(const char *name) { return omOutputSignature(name); }  \
-    const char *omCompilationInfo##suffix(void) { return omCompilationInfo(); }                  \
-    const char *onnxwrightCpu##suffix(void) { return onnxwrightCpu(); }                          \
-    void onnxwrightSetThreads##suffix(int threads) { onnxwrightSetThreads(threads); }          \
-    OnnxwrightStream *onnxwrightStreamCreate##suffix(int64_t max_length) {                       \
-        return onnxwrightStreamCreate(max_length);                                               \
-    }
+    OMTensorList *run_main_graph##suffix(OMTensorList *list) { return ow_run_main_graph(list); } \
+    const char *const *omQueryEntryPoints##suffix(int64_t *n) { return ow_entry_points(n); }     \
+    const char *omInputSignature##suffix(const char *name) {                                     \
+        return ow_is_entry_point(name) ? ow_model.input_signature : NULL;                        \
+    }                                                                                            \
+    const char *omOutputSignature##suffix(const char *name) {                                    \
+        return ow_is_entry_point(name) ? ow_model.output_signature : NULL;                       \
+    }                                                                                            \
+    const char *omCompilationInfo##suffix(void) { return ow_model.record; }                      \
+    const char *onnxwrightCpu##suffix(void) { return ow_cpu(); }                                 \
+    void onnxwrightSetThreads##suffix(int threads) { ow_set_threads(threads); }                  \
+    OnnxwrightStream *onnxwrightStreamCreate##suffix(int64_t n) { return ow_create_stream(n); }
 
 #endif

@@ -1,6 +1,5 @@
 /* Which of the library's variants runs. Like all of the runtime, this is built for the plainest
  * processor. */
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -31,12 +30,21 @@ static unsigned own_features(void) {
         found |= if_set(a, 4, OW_HAS_AVXVNNI);
     return found;
 }
+#elif defined(__APPLE__)
+static unsigned own_features(void) { return OW_HAS_DOTPROD; }
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 
 static unsigned own_features(void) {
     const int hwcap_asimddp = 20;
     return getauxval(AT_HWCAP) >> hwcap_asimddp & 1 ? OW_HAS_DOTPROD : 0;
+}
+#elif defined(__s390x__)
+#include <sys/auxv.h>
+
+static unsigned own_features(void) {
+    const int hwcap_vxrs_ext = 13;
+    return getauxval(AT_HWCAP) >> hwcap_vxrs_ext & 1 ? OW_HAS_VXE : 0;
 }
 #else
 static unsigned own_features(void) { return 0; }
@@ -97,8 +105,13 @@ static void choose(void) {
 }
 
 const ow_variant *ow_chosen_variant(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose);
+    static atomic_flag lock = ATOMIC_FLAG_INIT;
+    static atomic_bool is_settled;
+    if (is_settled) return chosen;
+    ow_lock(&lock);
+    if (!is_settled) choose();
+    is_settled = true;
+    atomic_flag_clear(&lock);
     return chosen;
 }
 

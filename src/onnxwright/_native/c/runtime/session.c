@@ -52,14 +52,14 @@ __attribute__((noinline)) static void compute(ow_workspace *workspace, const int
 /* `request` holds the number of threads, then each dense input's address and shape. */
 ONNXWRIGHT_API int ow_session_compute(ow_workspace *workspace, const int64_t *request,
                                       int64_t *shapes) {
-    if (sigsetjmp(workspace->escape, 0)) return workspace->error;
+    if (OW_ESCAPED(workspace)) return workspace->error;
     compute(workspace, request, shapes);
     return 0;
 }
 
 /* An output may be a view of an input, so those have to be there still. */
 ONNXWRIGHT_API int ow_session_collect(ow_workspace *workspace, const int64_t *addresses) {
-    if (sigsetjmp(workspace->escape, 0)) return workspace->error;
+    if (OW_ESCAPED(workspace)) return workspace->error;
     for (int index = 0, passed = 0; index < ow_model.output_count; index++)
         if (ow_is_passed(workspace, &ow_model.outputs[index]))
             ow_copy_output(workspace, index, (void *)(intptr_t)addresses[passed++]);

@@ -2,20 +2,12 @@
  *
  * Each thread starts on its own share of the work, so that repeated jobs find their data in its
  * cache, and then takes from the others' shares. The caller never waits for a worker to wake. */
-#define _GNU_SOURCE
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
-#include <stdatomic.h>
-
 #include "runtime/call.h"
 
 #define LEAST_CYCLES_PER_THREAD 10000
 #define LEAST_CYCLES_PER_PIECE 4000
 #define MOST_HALVINGS 4
 #define SPIN_NANOSECONDS 300000
-#define STACK_BYTES (8 << 20)
 
 /* The fields of `door`: the workers that are inside the job, how many threads the job takes, or 0
  * once it admits no more, and the job's number. */
@@ -30,16 +22,12 @@ typedef struct {
 } share;
 
 typedef struct {
-    _Alignas(64) atomic_bool asleep;
-    sem_t alarm;
-    pthread_t thread;
+    _Alignas(64) atomic_bool awake;
 } worker;
 
 static _Alignas(64) _Atomic uint64_t door;
-static _Alignas(64) atomic_bool stopping;
 static _Alignas(64) atomic_flag taken = ATOMIC_FLAG_INIT;
-static int started; /* Workers are numbered from 1, as the caller is 0. */
-static worker workers[OW_MOST_THREADS];
+static worker workers[OW_MOST_THREADS]; /* From 1 on, as the caller is 0. */
 static share shares[OW_MOST_THREADS];
 
 /* Shares and pieces count grains. */
@@ -49,6 +37,16 @@ static _Alignas(64) struct {
     int64_t count, grain, least_piece;
     int threads;
 } job;
+
+int ow_default_threads(void) {
+    static atomic_int remembered;
+    if (!remembered) {
+        const char *setting = getenv("ONNXWRIGHT_THREADS");
+        int64_t threads = setting ? strtol(setting, NULL, 10) : 0;
+        remembered = ow_min(threads > 0 ? threads : ow_max(ow_usable_cores(), 1), OW_MOST_THREADS);
+    }
+    return remembered;
+}
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -75,26 +73,24 @@ static bool admits(uint64_t state, int self, uint64_t last_job) {
     return (int)((state & ADMITTED) >> ADMITTED_SHIFT) > self && state >> NUMBER_SHIFT != last_job;
 }
 
-static void await_job(int self, uint64_t last_job) {
-    int64_t deadline = ow_nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned spins = 1; !stopping && !admits(door, self, last_job); spins++) {
+/* Return false once the worker counts as asleep, and so will be woken for the next job. */
+static bool await_job(int self, uint64_t last_job) {
+    const int64_t deadline = ow_nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned spins = 1; !admits(door, self, last_job); spins++) {
         relax();
         if (spins % 256) continue;
         if (ow_nanoseconds() < deadline) {
-            sched_yield(); /* The caller may be waiting for this very core. */
+            ow_yield(); /* The caller may be waiting for this very core. */
             continue;
         }
-        workers[self].asleep = true;
-        if (!stopping && !admits(door, self, last_job)) sem_wait(&workers[self].alarm);
-        workers[self].asleep = false;
-        deadline = ow_nanoseconds() + SPIN_NANOSECONDS;
+        workers[self].awake = false;
+        return admits(door, self, last_job) && !atomic_exchange(&workers[self].awake, true);
     }
+    return true;
 }
 
-static void *serve(void *argument) {
-    int self = (intptr_t)argument;
-    for (uint64_t last_job = UINT64_MAX; !stopping;) {
-        await_job(self, last_job);
+void ow_serve(int self) {
+    for (uint64_t last_job = UINT64_MAX; await_job(self, last_job);) {
         uint64_t state = door;
         if (!admits(state, self, last_job)) continue;
         if (atomic_compare_exchange_weak(&door, &state, state + 1)) {
@@ -103,30 +99,6 @@ static void *serve(void *argument) {
             door--;
         }
     }
-    return NULL;
-}
-
-static void wake(worker *sleeper) {
-    if (sleeper->asleep && atomic_exchange(&sleeper->asleep, false)) sem_post(&sleeper->alarm);
-}
-
-/* Start as many as the system allows. Signals are for the program's own threads. */
-static void start_workers(int wanted) {
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes)) return;
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (; started < wanted; started++) {
-        worker *fresh = &workers[started + 1];
-        fresh->asleep = false;
-        sem_init(&fresh->alarm, 0, 0);
-        if (pthread_create(&fresh->thread, &attributes, serve, (void *)(intptr_t)(started + 1)))
-            break;
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
 }
 
 static void divide(int64_t grains, int64_t cost) {
@@ -149,22 +121,23 @@ void ow_parallel(ow_run *run, ow_task *task, const void *context, int64_t count,
         task(context, 0, count, 0);
         return;
     }
-    if (started < threads - 1) start_workers(threads - 1);
     job.task = task, job.context = context, job.count = count, job.grain = grain;
-    job.threads = ow_min(threads, started + 1);
+    job.threads = ow_min(threads, ow_start_workers(threads - 1) + 1);
     divide(grains, cost);
     uint64_t number = (door >> NUMBER_SHIFT) + 1;
     door = number << NUMBER_SHIFT | (uint64_t)job.threads << ADMITTED_SHIFT;
-    for (int index = 1; index < job.threads; index++) wake(&workers[index]);
+    for (int index = 1; index < job.threads; index++)
+        if (!workers[index].awake && !atomic_exchange(&workers[index].awake, true))
+            ow_wake_worker(index);
     work(0);
     door &= ~ADMITTED;
-    for (unsigned spins = 1; door & INSIDE; spins++) spins % 256 ? relax() : (void)sched_yield();
+    for (unsigned spins = 1; door & INSIDE; spins++) spins % 256 ? relax() : ow_yield();
     atomic_flag_clear(&taken);
 }
 
 /* A child has none of its parent's threads. */
 static void forget_workers(void) {
-    started = 0;
+    for (int index = 0; index < OW_MOST_THREADS; index++) workers[index].awake = false;
     door = 0;
     atomic_flag_clear(&taken);
 }
@@ -175,8 +148,5 @@ __attribute__((constructor)) static void survive_forks(void) {
 
 __attribute__((destructor)) static void stop_workers(void) {
     /* The pool is in use only if the process ends during a call, and then it needs no stopping. */
-    if (atomic_flag_test_and_set(&taken)) return;
-    stopping = true;
-    for (int index = 1; index <= started; index++) wake(&workers[index]);
-    for (int index = 1; index <= started; index++) pthread_join(workers[index].thread, NULL);
+    if (!atomic_flag_test_and_set(&taken)) ow_stop_workers();
 }

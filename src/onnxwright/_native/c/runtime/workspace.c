@@ -1,18 +1,20 @@
 /* A call's memory, and how a call is abandoned. */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "runtime/call.h"
 
 /* Kernels may read this far past the end of a slot. */
 #define SLACK 256
+#ifdef __linux__
 #define HUGE_PAGE ((int64_t)2 << 20)
+#else
+#define HUGE_PAGE INT64_MAX
+#endif
 
 static atomic_int workspaces;
 
@@ -55,14 +57,42 @@ __attribute__((destructor(101))) static void free_shared(void) {
     if (!workspaces) ow_forget_derived();
 }
 
-void ow_fail(ow_run *run, const char *format, ...) {
-    ow_workspace *workspace = (ow_workspace *)run;
+static int describe(ow_workspace *workspace, const char *format, va_list arguments) {
+    vsnprintf(workspace->message, sizeof workspace->message, format, arguments);
+    return workspace->error = workspace->error ? workspace->error : EINVAL;
+}
+
+int ow_describe(ow_run *run, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(workspace->message, sizeof workspace->message, format, arguments);
+    const int error = describe((ow_workspace *)run, format, arguments);
     va_end(arguments);
-    if (!workspace->error) workspace->error = EINVAL;
-    siglongjmp(workspace->escape, 1);
+    return error;
+}
+
+void ow_fail(ow_run *run, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    describe((ow_workspace *)run, format, arguments);
+    va_end(arguments);
+    ow_escape((ow_workspace *)run);
+}
+
+void ow_escape(ow_workspace *workspace) {
+#ifdef __wasm__
+    ow_complain(workspace->message);
+    __builtin_trap();
+#else
+    longjmp(workspace->escape, 1);
+#endif
+}
+
+/* Names come from the model, and their control characters could steer a terminal. */
+void ow_complain(char *message) {
+    for (unsigned char *at = (unsigned char *)message; *at; at++)
+        if (*at < 0x20 || *at == 0x7f) *at = '?';
+        else if (*at == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) at[0] = at[1] = '?';
+    fprintf(stderr, "%s: %s\n", ow_model.entry_points[ow_model.entry_point_count - 1], message);
 }
 
 void ow_run_out_of_memory(ow_workspace *workspace, int64_t bytes) {
@@ -80,15 +110,14 @@ int64_t ow_checked_bytes(ow_run *run, int64_t element_bytes, int rank, const int
 }
 
 ow_slot ow_allocate(int64_t capacity, int64_t colour) {
-    bool huge = capacity >= HUGE_PAGE;
-    int64_t offset = huge ? colour % 16 * (4096 + 256) : 0, total = offset + capacity + SLACK;
-    void *allocation;
-    if ((uint64_t)total > SIZE_MAX || posix_memalign(&allocation, huge ? HUGE_PAGE : 64, total))
-        return (ow_slot){0};
-#ifdef MADV_HUGEPAGE
-    if (huge) madvise(allocation, total / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-#endif
-    return (ow_slot){allocation, (char *)allocation + offset, capacity};
+    const bool huge = capacity >= HUGE_PAGE;
+    const int64_t alignment = huge ? HUGE_PAGE : 64, offset = huge ? colour % 16 * (4096 + 256) : 0;
+    const int64_t used = offset + capacity + SLACK;
+    char *allocation = used + alignment > PTRDIFF_MAX ? NULL : malloc(used + alignment - 1);
+    if (!allocation) return (ow_slot){0};
+    char *start = allocation + -(uintptr_t)allocation % alignment;
+    if (huge) ow_prefer_huge_pages(start, used / HUGE_PAGE * HUGE_PAGE);
+    return (ow_slot){allocation, start + offset, capacity};
 }
 
 void *ow_reserve(ow_workspace *workspace, ow_slot *slot, int64_t bytes, bool keep) {

@@ -1,0 +1,1 @@
+/* In a static library, this file gives each inner symbol the tag, so that two models link. */
