@@ -127,6 +127,10 @@ def test_two_tagged_models_share_a_program(tmp_path, compiler):
 
 
 def test_the_thread_pool_keeps_its_promises(tmp_path):
-    sources = [CLIENTS / "pool.c", RUNTIME / "runtime/threads.c", RUNTIME / "runtime/systems/posix.c"]
+    sources = [
+        CLIENTS / "pool.c",
+        RUNTIME / "runtime/threads.c",
+        RUNTIME / "runtime/systems/posix.c",
+    ]
     subprocess.run(["gcc", "-O1", "-I", RUNTIME, *sources, "-pthread", "-o", tmp_path / "pool"])
     assert subprocess.run([tmp_path / "pool"], timeout=60).returncode == 0

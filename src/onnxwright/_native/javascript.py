@@ -15,7 +15,10 @@ _ARRAYS = {
     **{f"f{bits}": f"Float{bits}Array" for bits in (32, 64)},
     **{f"i{bits}": f"Int{bits}Array" for bits in (8, 16, 32)},
     **{f"ui{bits}": f"Uint{bits}Array" for bits in (8, 16, 32)},
-    "i64": "BigInt64Array", "ui64": "BigUint64Array", "i1": "Uint8Array", "f16": "Uint16Array",
+    "i64": "BigInt64Array",
+    "ui64": "BigUint64Array",
+    "i1": "Uint8Array",
+    "f16": "Uint16Array",
 }
 _TYPES = """\
 {first_words}

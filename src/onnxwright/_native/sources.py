@@ -133,8 +133,8 @@ def _require_room(weights: Path, platform: Platform) -> None:
     gigabytes = weights.stat().st_size / 2**30
     if platform.most_gigabytes and gigabytes > platform.most_gigabytes:
         raise ModelError(
-            f"{VERDICT} Its weights take {gigabytes:.2f} GB, and a library for {platform.name} holds"
-            f" {platform.most_gigabytes} GB. `onnxwright quantize --weights` makes them smaller."
+            f"{VERDICT} Its weights take {gigabytes:.2f} GB, and a library for {platform.name}"
+            f" holds {platform.most_gigabytes} GB. `onnxwright quantize --weights` shrinks them."
         )
 
 
