@@ -82,6 +82,7 @@ def test_outputs_and_warnings(text, output, warning):
         ("m.onnx --maccel=GPU", "NNPA or NONE"),
         ("m.onnx --mtriple=s390x-ibm-zos", "Nothing is built for --mtriple=s390x-ibm-zos"),
         ("m.onnx --mtriple=aarch64-linux-android", "Nothing is built"),
+        ("m.onnx --mtriple=arm64-apple-darwin --EmitObj", "OUT.a --platform macos-arm64"),
         ("m.onnx --march=ppc64le", "Nothing is built for --march=ppc64le"),
         ("m.onnx --mtriple=aarch64-linux-gnu --mcpu=z16", "different architectures"),
     ],

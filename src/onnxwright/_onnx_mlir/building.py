@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import onnxwright
 from onnxwright._errors import UsageError
+from onnxwright._native.platforms import host, named_platform
 from onnxwright._onnx_mlir.flags import CommandLine
 from onnxwright._onnx_mlir.machines import find_machine
 from onnxwright._onnx_mlir.shapes import input_shapes
 from onnxwright._results import CompileResult
 
-_SUFFIXES = {"windows": ".dll", "win32": ".dll", "wasm32": ".wasm"}
+_SUFFIXES = {"windows": ".dll", "wasi": ".wasm"}
 
 
 class Build:
@@ -42,29 +41,35 @@ class Build:
             self.warnings.append(f"-o {stem} is ignored: it names no file.")
             stem = "-"
         stem = os.path.splitext(self.model)[0] if stem == "-" else stem
-        system = (self._machine.platform or sys.platform).partition("-")[0]
-        suffix = ".o" if "EmitObj" in line.switches else _SUFFIXES.get(system, ".so")
+        suffix = _suffix(self._machine.platform, "EmitObj" in line.switches)
         self.output = (
             Path(folder, os.path.basename(stem + suffix)) if folder else Path(stem + suffix)
         )
 
     def run(self, progress: Callable[[str], None] | None = None) -> CompileResult:
         values, (platform, cpu, _) = self._line.values, self._machine
-        options: dict[str, Any] = {"cpu": cpu} if cpu else {}
-        if platform:
-            options["platform"] = platform
         sizes, names = values.get("shapeInformation", ""), values.get("dimParams", "")
-        if sizes or names:
-            inputs = onnxwright.signature(self.model).inputs
-            options["input_shapes"] = input_shapes(inputs, sizes, names)
+        inputs = onnxwright.signature(self.model).inputs if sizes or names else []
         return onnxwright.compile(
             self.model,
             self.output,
+            platform=platform,
+            cpu=cpu or "native",
             tag=values.get("tag"),
             verify="no-verify" not in self._line.switches,
+            input_shapes=input_shapes(inputs, sizes, names),
             progress=progress,
-            **options,
         )
+
+
+def _suffix(platform_name: str | None, wants_object: bool) -> str:
+    platform = named_platform(platform_name) if platform_name else host()
+    if wants_object and ".o" not in platform.kinds:
+        raise UsageError(
+            f"--EmitObj is not offered for {platform.name}. `onnxwright compile MODEL OUT.a"
+            f" --platform {platform.name}` builds a static library."
+        )
+    return ".o" if wants_object else _SUFFIXES.get(platform.system, ".so")
 
 
 def _only_model(models: list[str]) -> Path:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import NamedTuple
 
 from onnxwright._errors import UsageError
+from onnxwright._native.platforms import PLATFORMS, host
 
 _ARCHITECTURES = {
     **dict.fromkeys(["x86_64", "x86-64", "amd64"], "x86_64"),
@@ -21,13 +21,7 @@ _SYSTEMS = {
     "linux": r"linux|loz|^(-(unknown|ibm|pc))*$",
 }
 """What follows the architecture in a triple. The first that matches counts."""
-_PLATFORMS = {
-    ("linux", "x86_64"): "linux-x86_64",
-    ("linux", "aarch64"): "linux-aarch64",
-    ("linux", "s390x"): "linux-s390x",
-    ("windows", "x86_64"): "windows-x86_64",
-    ("macos", "aarch64"): "macos-arm64",
-}
+_PLATFORMS = {(each.system, each.machine): each.name for each in PLATFORMS}
 _PROCESSORS = (
     (r"z1[4-9]|arch1[2-9]", "s390x", "z14"),
     (r"z10|z196|zec12|z13|arch([89]|1[01])", "s390x", "portable"),
@@ -56,7 +50,7 @@ class Machine(NamedTuple):
 
 def find_machine(mtriple: str = "", march: str = "", mcpu: str = "") -> Machine:
     architectures: dict[str, str] = {}
-    system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+    system = host().system
     cpu, warnings = None, []
     if mtriple:
         architectures[f"--mtriple={mtriple}"], system = _read_triple(mtriple)
@@ -96,4 +90,4 @@ def _read_triple(triple: str) -> tuple[str, str]:
 
 def _no_platform(flag: str) -> UsageError:
     platforms = ", ".join(_PLATFORMS.values())
-    return UsageError(f"Nothing is built for {flag}. The platforms are {platforms} and wasm32.")
+    return UsageError(f"Nothing is built for {flag}. The platforms are {platforms}.")

@@ -48,6 +48,8 @@ int main(int, char **arguments) {
     assert(library);
     auto find = [&](std::string name) { return dlsym(library, (name + arguments[2]).c_str()); };
     assert(find("omQueryEntryPoints") && find("omInputSignature") && find("omOutputSignature"));
+    assert(dlsym(library, "omInstrumentPrint"));
+    assert(((const int *)dlsym(library, "OM_DATA_TYPE_SIZE"))[7] == sizeof(int64_t));
     List *inputs = make_input(), *outputs = ((List * (*)(List *)) find("run_main_graph"))(inputs);
     assert(outputs && outputs->size == 2);
     const Tensor *y = outputs->tensors[0], *total = outputs->tensors[1];

@@ -47,14 +47,18 @@ typedef enum OM_DATA_TYPE {
 typedef struct OMTensor OMTensor;
 typedef struct OMTensorList OMTensorList;
 
-/* By type: its name in C, and the bytes of one element, or 0 if it has no fixed size. */
 ONNXWRIGHT_EXTERN const char *const OM_DATA_TYPE_NAME[];
-ONNXWRIGHT_EXTERN const int OM_DATA_TYPE_SIZE[];
-#define ONNXWRIGHT_TYPE_SIZES {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 8, 16, 2}
+
+/* The bytes of one element, or 0 if the type has no fixed size. A client has its own copy, unless
+ * it was built with onnx-mlir's header. */
+#ifndef ONNXWRIGHT_SIZES_LINKAGE
+#define ONNXWRIGHT_SIZES_LINKAGE static
+#endif
+ONNXWRIGHT_SIZES_LINKAGE const int OM_DATA_TYPE_SIZE[] = {0, 4, 1, 1, 2, 2, 4,  8, 0,
+                                                          1, 2, 8, 4, 8, 8, 16, 2};
 
 static inline int64_t getDataTypeSize(OM_DATA_TYPE type) {
-    static const int8_t sizes[] = ONNXWRIGHT_TYPE_SIZES;
-    return (size_t)type < sizeof sizes ? sizes[type] : 0;
+    return (size_t)type <= ONNX_TYPE_LAST ? OM_DATA_TYPE_SIZE[type] : 0;
 }
 
 /* A new tensor has a copy of the shape, and row-major strides. It is NULL, with errno set, if the
@@ -93,6 +97,8 @@ ONNXWRIGHT_EXTERN void omTensorSetOwning(OMTensor *tensor, int64_t owning);
 /* To stdout. In `format`, %t is the type, %s a summary, %d the data and %e the end. With none of
  * them, the summary and the data follow the text. */
 ONNXWRIGHT_EXTERN void omTensorPrint(const char *format, const OMTensor *tensor);
+/* Nothing is instrumented, but some releases of onnx-mlir load no library without this. */
+ONNXWRIGHT_EXTERN void omInstrumentPrint(void);
 
 /* A list has its own copy of the pointers. Only the shallow destroy spares the tensors. */
 ONNXWRIGHT_EXTERN OMTensorList *omTensorListCreate(OMTensor **tensors, int64_t count);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#define ONNXWRIGHT_SIZES_LINKAGE ONNXWRIGHT_API
 #include "onnxwright.h"
 
 struct OMTensor {
@@ -22,7 +23,6 @@ struct OMTensorList {
     int64_t owns_array; /* For early releases of onnx-mlir. The lists of later ones lack it. */
 };
 
-const int OM_DATA_TYPE_SIZE[] = ONNXWRIGHT_TYPE_SIZES;
 const char *const OM_DATA_TYPE_NAME[] = {
     "undefined", "float",    "uint8_t",        "int8_t",          "uint16_t", "int16_t",
     "int32_t",   "int64_t",  "const char *",   "_Bool",           "_Float16", "double",
@@ -221,6 +221,8 @@ void omTensorPrint(const char *format, const OMTensor *tensor) {
     }
     if (!shown) omTensorPrint("\n%s%d\n", tensor);
 }
+
+void omInstrumentPrint(void) {}
 
 /* A list of library format 1, which had 64-bit pointers, begins with its size. No array has so low
  * an address. */
