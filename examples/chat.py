@@ -3,7 +3,6 @@
 FOLDER is what `onnxwright export hf:NAME FOLDER` wrote. Ctrl-D ends the chat.
 """
 
-import os
 import sys
 
 import numpy as np
@@ -28,7 +27,8 @@ for line in sys.stdin:
     messages.append({"role": "user", "content": line.strip()})
     tokens = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
     # The cache still serves as far as the template leaves the earlier turns alone.
-    stream.rewind(len(os.path.commonprefix([cached, tokens[:-1]])))
+    same = [old == new for old, new in zip(cached, tokens[:-1])]
+    stream.rewind([*same, False].index(False))
     printer, start = TextStreamer(tokenizer), len(tokens)
     while len(tokens) - start < MOST_TOKENS:
         logits = stream.run({"input_ids": np.array([tokens[stream.length :]])})[0]

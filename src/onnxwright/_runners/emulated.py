@@ -135,7 +135,8 @@ class EmulatedProcess(RuntimeProcess):
             compiler = find_compiler(self._platform)
         except UsageError as missing:
             raise Untestable(f"Running the library takes a small program. {missing}") from None
-        arguments = ["-O1", "-I", str(PACKAGED), str(PACKAGED / "driver.c")]
+        # As the library was linked, for zig builds its C library anew for other flags.
+        arguments = ["-O2", "-s", "-I", str(PACKAGED), str(PACKAGED / "driver.c")]
         is_shared = self._kind is Kind.SHARED
         arguments.append(f'-DSHARED="{self.file_name}"' if is_shared else self.file_name)
         arguments += ["-pthread", "-lm", "-ldl"] * (self._platform.system == "linux")
