@@ -30,12 +30,12 @@ NOT_RUN = {
     r"(cd benchmarks|python benchmarks/)": "It takes minutes, and needs real models.",
     r"onnxwright quantize": "It needs a trained model, and data for it.",
     r"onnxwright view": "It serves until Ctrl-C.",
-    r"(CC|CFLAGS)=": "It needs a cross compiler or a sanitizer.",
+    r"CFLAGS=|onnxwright compile .* --platform": "It needs zig or a sanitizer.",
 }
 """Commands of onnxwright's among these are still parsed."""
 
-NOT_CODE = {"", "text", "diff"}
-"""Output and diagrams. The models of findings.md have a test of their own."""
+NOT_CODE = {"", "text", "diff", "js"}
+"""Output, diagrams and JavaScript. The models of findings.md have a test of their own."""
 
 MODEL = """(float[batch, 3, 224, 224] x) => (float[batch, 3] logits) {
     corner = Slice (x, starts, ends, axes)
