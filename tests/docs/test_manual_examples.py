@@ -106,6 +106,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         elif block.language == "sh":
             for line in filter(None, block.text.replace("\\\n", " ").splitlines()):
                 run_command(line)
+        elif block.text.startswith("# Needs"):
+            compile(block.text, place, "exec")
         elif block.language == "python":
             exec(compile(block.text, place, "exec"), names)
         elif block.language == "toml":
