@@ -1,4 +1,4 @@
-"""Compare the greedy text of an exported folder, in the clients that people use, with transformers'.
+"""Compare the greedy text of an exported folder in its clients with transformers'.
 
     npm install --prefix CLIENTS @huggingface/transformers
     python -m venv CLIENTS/optimum && CLIENTS/optimum/bin/pip install optimum-onnx onnxruntime
@@ -25,7 +25,8 @@ const tokenizer = await hf.AutoTokenizer.from_pretrained(folder);
 const model = await hf[`AutoModelFor${kind}`].from_pretrained(folder, { dtype: "fp32" });
 const texts = [];
 for (const prompt of prompts) {
-  const ids = await model.generate({ ...tokenizer(prompt), max_new_tokens: tokens, do_sample: false });
+  const greedy = { max_new_tokens: tokens, do_sample: false };
+  const ids = await model.generate({ ...tokenizer(prompt), ...greedy });
   texts.push(ids.tolist()[0].map(Number));
 }
 console.log(JSON.stringify(texts));

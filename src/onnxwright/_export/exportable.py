@@ -17,6 +17,7 @@ class Exportable:
     dynamic_shapes: Any = None
     input_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
+    notes: Sequence[str] = ()
     names_tie_axes: bool = False
     """Whether axes of one name are equal by contract, like the lengths of a cache's layers."""
     trials: Callable[[], Iterator[Feeds]] | None = None

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub import logging as hub_logging
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    RepositoryNotFoundError,
+)
 from transformers.utils import logging
 from transformers.utils.hub import cached_file
 
@@ -34,7 +40,6 @@ class Checkpoint:
     def __init__(self, name: str, task: str | None, trust_remote_code: bool) -> None:
         self._name = name = os.path.expanduser(name)
         self._trust = trust_remote_code
-        self.notes: list[str] = []
         if os.path.exists(name) and not Path(name, "config.json").is_file():
             raise UsageError(f"{name} is not a folder with a config.json.")
         with self._explaining():
@@ -104,6 +109,9 @@ def _reason(error: BaseException) -> str:
         return "it is gated. Accept its terms on the hub, and log in with `hf auth login`."
     if any(isinstance(each, RepositoryNotFoundError | HFValidationError) for each in causes):
         return "there is no such folder, and the hub has no such model or keeps it private."
+    for each in causes:
+        if isinstance(each, HfHubHTTPError):
+            return f"the hub answers {each.response.status_code} for {each.response.url}."
     text = " ".join(str(error).split())
     if "trust_remote_code" in text:
         return "it comes with code of its own. If you trust that, pass --trust-remote-code."
@@ -112,13 +120,12 @@ def _reason(error: BaseException) -> str:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """transformers' advice is for those who call it. Its bars would garble ours."""
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
+    """The libraries' advice is for those who call them, and their bars would garble ours."""
+    with ExitStack() as restore:
+        for library in (logging, hub_logging):
+            restore.callback(library.set_verbosity, library.get_verbosity())
+            library.set_verbosity(logging.ERROR)
+        if logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            restore.callback(logging.enable_progress_bar)
         yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -43,7 +45,7 @@ def example_for(checkpoint: Checkpoint, module: Any) -> Tensors:
     return example
 
 
-def encoder(checkpoint: Checkpoint, module: Any, only: str | None = None) -> Iterator[Exportable]:
+def encoder(checkpoint: Checkpoint, module: Any, only: str | None = None) -> list[Exportable]:
     """With open sizes if the model takes others, and then with those of its preprocessor."""
     example = example_for(checkpoint, module)
     options = (
@@ -71,12 +73,19 @@ def encoder(checkpoint: Checkpoint, module: Any, only: str | None = None) -> Ite
         name: sizes[name] if "input_ids" in example and name not in _SIZES else {}
         for name in example
     }
-    if sizes != lengths and _takes_smaller(facade, example, sizes):
-        yield facade.exportable(example, {name: batches[name] | sizes[name] for name in example})
-        checkpoint.notes.append(
-            "The model could not be exported for every size, so it takes that of its preprocessor."
-        )
-    yield facade.exportable(example, {name: batches[name] | lengths[name] for name in example})
+    # A row of a fixed size may be large, like Whisper's 30 seconds, so two batches have to do.
+    rows = [{name: tensor[:count] for name, tensor in example.items()} for count in (1, 2)]
+    trials = None if any(lengths.values()) else partial(iter, rows)
+    axes = {name: batches[name] | lengths[name] for name in example}
+    fixed = facade.exportable(example, axes, trials)
+    if sizes == lengths or not _takes_smaller(facade, example, sizes):
+        return [fixed]
+    note = "The model could not be exported for every size, so it takes that of its preprocessor."
+    axes = {name: batches[name] | sizes[name] for name in example}
+    return [
+        Facade(checkpoint.model, forward).exportable(example, axes),
+        replace(fixed, notes=[note]),
+    ]
 
 
 def _outputs(checkpoint: Checkpoint, results: Any) -> list[str]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-from onnxwright._errors import ModelError, UsageError
+from onnxwright._errors import ModelError, OnnxwrightError, UsageError
 from onnxwright._export.exportable import Exportable
 from onnxwright._hub.checkpoint import Checkpoint
 from onnxwright._hub.decoders import decoder
@@ -15,8 +13,22 @@ from onnxwright._hub.tasks import FEATURES, GENERATION
 _STATES = "last_hidden_state"
 
 
-def graphs(checkpoint: Checkpoint, last_logits: bool) -> dict[str, Iterable[Exportable]]:
+def graphs(checkpoint: Checkpoint, last_logits: bool) -> dict[str, list[Exportable]]:
     """For each file, the forms to try in turn."""
+    try:
+        return _parts(checkpoint, last_logits)
+    except (OnnxwrightError, MemoryError):
+        raise
+    except Exception as error:  # It is the model's code that runs here.
+        text = " ".join(str(error).split())[:300].rstrip(".")
+        raise ModelError(
+            f"{type(checkpoint.model).__name__} fails on the usual inputs for {checkpoint.task}"
+            f" ({type(error).__name__}: {text}). Export it with an example of your own, as"
+            " FILE.py:FUNCTION."
+        ) from error
+
+
+def _parts(checkpoint: Checkpoint, last_logits: bool) -> dict[str, list[Exportable]]:
     model, task = checkpoint.model, checkpoint.task
     has_two_parts = model.config.is_encoder_decoder
     if task == GENERATION:

@@ -56,7 +56,13 @@ def export_graph(
             bytes_before=result.bytes_before + translation.weight_bytes,
             verification=space.explained(result.verification),
             findings=[],  # The translation's, which the user can do nothing about.
-            notes=[*subject.notes, *translation.symbols.notes, *unverified, *result.notes],
+            notes=[
+                *graph.notes,
+                *subject.notes,
+                *translation.symbols.notes,
+                *unverified,
+                *result.notes,
+            ],
         )
         compared = (each for each in result.verification.outputs if each.compared)
         return ExportResult(

@@ -62,8 +62,7 @@ def export_pretrained(
             for file in side_files:
                 filesystem.replace(staging / file, folder / file)
     files = [*(f"onnx/{file}" for file in parts), *side_files]
-    result = _together(results)
-    return replace(result, task=checkpoint.task, files=files, notes=checkpoint.notes + result.notes)
+    return replace(_together(results), task=checkpoint.task, files=files)
 
 
 def _first_that_works(

@@ -24,6 +24,8 @@ from onnxwright._ir import Array, Value
 from onnxwright._runners.onnxruntime import OnnxRuntime
 from onnxwright._runners.runner import Results, Run, RunFailure, Runner, Seeding
 
+_VIEWS = (torch.ops.aten.view.default, torch.ops.aten.reshape.default)
+
 
 class Eager(Runner):
     """`document` is the graph as it was first translated, whose names are the program's."""
@@ -133,12 +135,20 @@ class _Recorder(fx.Interpreter):
         self.shown, self.given, self.results = shown, given, dict[fx.Node, Array]()
 
     def run_node(self, n: fx.Node) -> Any:
-        result = super().run_node(n)
+        result = self._empty_view(n) if n.target in _VIEWS else None
+        result = super().run_node(n) if result is None else result
         if getattr(n.target, "__name__", "").startswith(("empty", "new_empty")):
             result.zero_()  # As in the export. What the memory held is no difference.
         if n in self.shown:
             self.results[n] = _copied(result)
         return as_tensor(self.given[n], result) if n in self.given else result
+
+    def _empty_view(self, n: fx.Node) -> torch.Tensor | None:
+        """Without elements PyTorch cannot tell what -1 stands for, but the trace may."""
+        (x, sizes), _ = self.fetch_args_kwargs_from_env(n)
+        full = [traced if size == -1 else size for size, traced in zip(sizes, n.meta["val"].shape)]
+        is_known = all(isinstance(size, int) for size in full)
+        return x.new_zeros(full) if is_known and not x.numel() else None
 
 
 class _StableOrder(TorchFunctionMode):
