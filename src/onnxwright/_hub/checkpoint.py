@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -86,6 +87,11 @@ class Checkpoint:
         names |= set(getattr(self.tokenizer, "vocab_files_names", {}).values())
         paths = (self._folder / name for name in sorted(names))
         files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+        # Other clients do not know the sizes that transformers takes by default.
+        sizes = {k: v for k, v in self.model.config.to_diff_dict().items() if type(v) is int}
+        files["config.json"] = json.dumps(
+            sizes | json.loads(files["config.json"]), indent=2
+        ).encode()
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
         if backend and _TOKENIZER not in files:  # transformers.js reads no other form.
             files[_TOKENIZER] = backend.to_str().encode()

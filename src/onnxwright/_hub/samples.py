@@ -65,9 +65,10 @@ def sounds(checkpoint: Checkpoint, accepted: Collection[str]) -> Tensors:
     if not (extractor := checkpoint.preprocessor("AutoFeatureExtractor")):
         raise UsageError("The model has no preprocessor_config.json, which tells its input's form.")
     rate = extractor.sampling_rate
-    seconds = np.arange(rate, dtype=np.float32) / rate
-    sweeps = [np.sin(2000 * seconds * (seconds + start)) / 4 for start in (0.1, 0.5)]
-    noise = np.random.default_rng(0).standard_normal((2, rate), "f") / 50
+    count = getattr(extractor, "n_samples", rate)  # Padding would only repeat one frame.
+    seconds = np.arange(count, dtype=np.float32) / rate
+    sweeps = [np.sin(2000 * (seconds % period) ** 2) / 4 for period in (0.7, 1.1)]
+    noise = np.random.default_rng(0).standard_normal((2, count), "f") / 50
     made = extractor(list(sweeps + noise), sampling_rate=rate, return_tensors="pt")
     return {
         name: tensor if tensor.is_floating_point() else tensor.long()
