@@ -27,13 +27,12 @@ MODULES = {
 }
 
 
-def session(path, level, saved=""):
-    ort = import_module("onnxruntime")
+def save_from_onnxruntime(ort, source, result):
     options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.optimized_model_filepath = saved
-    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    options.optimized_model_filepath = result
+    ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def optimize(tool, source, result):
@@ -51,7 +50,7 @@ def optimize(tool, source, result):
             ir = import_module("onnx_ir")
             ir.save(module.optimize(ir.load(source)), result)
         case "onnxruntime":
-            session(source, "ORT_ENABLE_BASIC", result)
+            save_from_onnxruntime(module, source, result)
     return time.perf_counter() - start
 
 
@@ -76,20 +75,10 @@ def nodes_if_right(source, result):
     return import_module("onnxwright._ir.calls").count_operators(onnx.load(result)).total()
 
 
-def latency_ratio(source, result, seconds=3):
-    """The two run in turn on one thread, fully optimized. The fastest run of each counts."""
-    document = import_module("onnxwright._io").read(source)
-    runner = import_module("onnxwright._runners.onnxruntime").OnnxRuntime(document)
-    inputs = import_module("onnxwright._inputs").Inputs(given_inputs(source))
-    feeds = import_module("onnxwright._verify").Judge(runner, inputs, lambda _: None).feeds()[0]
-    sessions = [session(p, "ORT_ENABLE_ALL") for p in (result, source)]
-    best, deadline = [float("inf")] * 2, time.perf_counter() + seconds
-    while time.perf_counter() < deadline:
-        for side, runner in enumerate(sessions):
-            start = time.perf_counter()
-            runner.run(None, feeds)
-            best[side] = min(best[side], time.perf_counter() - start)
-    return best[0] / best[1]
+def latency_ratio(source, result):
+    bench, inputs = import_module("onnxwright").bench, given_inputs(source)
+    few = {"prompt_tokens": 1, "new_tokens": 1} if inputs else {}  # Only the call counts.
+    return 1 / bench(source, result, inputs=inputs, threads=1, **few).results[1].speedup
 
 
 def row(*cells):

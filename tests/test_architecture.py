@@ -17,7 +17,7 @@ LAYERS = [
     {"_hub", "_runners"},
     {"_compare"},
     {"_verify"},
-    {"_diagnose", "_float16", "_quantization"},
+    {"_bench", "_diagnose", "_float16", "_quantization"},
     {"_pipeline"},
     {"_api"},
     {"_onnx_mlir"},

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxwright._errors import ModelError, OnnxwrightError, UsageError, VerificationError
 from onnxwright._results import (
+    BenchResult,
     CheckResult,
     CompileResult,
     Divergence,
@@ -15,8 +16,10 @@ from onnxwright._results import (
     ExtractResult,
     Finding,
     Float16Conversion,
+    Measurement,
     ModelInfo,
     MultiplyAdds,
+    NodeTime,
     OptimizeResult,
     OutputComparison,
     QuantizedLayer,
@@ -33,6 +36,7 @@ from onnxwright._results import (
 from onnxwright._version import __version__
 
 if TYPE_CHECKING:
+    from onnxwright._api.benchmarking import bench
     from onnxwright._api.checking import check, repair
     from onnxwright._api.compiling import compile
     from onnxwright._api.exporting import export, register_lowering
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
     from onnxwright._native.stream import Stream
 
 __all__ = [
+    "BenchResult",
     "CheckResult",
     "CompileResult",
     "Divergence",
@@ -56,9 +61,11 @@ __all__ = [
     "ExtractResult",
     "Finding",
     "Float16Conversion",
+    "Measurement",
     "ModelError",
     "ModelInfo",
     "MultiplyAdds",
+    "NodeTime",
     "OMExecutionSession",
     "OnnxwrightError",
     "OptimizeResult",
@@ -78,6 +85,7 @@ __all__ = [
     "VerificationError",
     "Viewer",
     "__version__",
+    "bench",
     "check",
     "compile",
     "export",
@@ -97,6 +105,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "_api.benchmarking": ("bench",),
     "_api.checking": ("check", "repair"),
     "_api.compiling": ("compile",),
     "_api.exporting": ("export", "register_lowering"),

@@ -59,7 +59,8 @@ def test_a_result_that_differs_is_reported(monkeypatch):
 
     monkeypatch.setattr(StagedModel, "write", spoiling)
     assert run("optimize in.onnx out.onnx --report r.md") == 1
-    assert report().startswith("# Failed: the result differs") and "out.onnx" not in files()
+    assert report().startswith("# Failed: the original and the result differ")
+    assert "out.onnx" not in files()
 
 
 def test_models_that_differ_are_reported():

@@ -87,7 +87,7 @@ def test_a_real_difference(shown, suffix):
     first, second = chain(6), chain(6)
     second.graph.node[3].op_type = "Softsign"
     report = shown(suffix, onnxwright.verify(first, second, trace=True), first, second)
-    assert report.text.startswith("Failed: the results differ")
+    assert report.text.startswith("Failed: the first model and the second model differ")
     assert "Softsign 0 1 +1" in report.text and "The largest is" in report.text
     assert re.findall(r"layer\d", report.drawings[0])[-1] == "layer4"
     assert set(re.findall(r"layer\d", report.drawings[0])) == {"layer2", "layer3", "layer4"}

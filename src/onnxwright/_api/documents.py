@@ -13,6 +13,7 @@ from onnxwright._io import Document, Source, read
 from onnxwright._ir.calls import count_operators
 from onnxwright._native.record import is_library
 from onnxwright._pipeline.resizing import Dims, InputShapes, resized
+from onnxwright._results import SignatureEntry
 
 
 @contextmanager
@@ -37,3 +38,16 @@ def open_document(source: Source, input_shapes: InputShapes | None, dims: Dims |
     if document.proto.functions:
         count_operators(document.proto)  # Refuses recursion before anything follows a call.
     return resized(document, input_shapes or {}, dims or {}) if input_shapes or dims else document
+
+
+def sized_like(document: Document, inputs: list[SignatureEntry]) -> Document:
+    """The model with the sizes that are fixed in these inputs, such as a library's."""
+    fixed = {entry.name: entry.dims or [] for entry in inputs}
+    shapes = {}
+    for value in document.proto.graph.input:
+        slots, sizes = value.type.tensor_type.shape.dim, fixed.get(value.name, [])
+        own = [slot.dim_value if slot.dim_value > 0 else slot.dim_param or None for slot in slots]
+        merged = [mine if type(mine) is int or size < 1 else size for mine, size in zip(own, sizes)]
+        if len(own) == len(sizes) and merged != own:
+            shapes[value.name] = merged
+    return resized(document, shapes, {}) if shapes else document

@@ -14,10 +14,10 @@ from onnxwright._api.verifying import verify
 from onnxwright._check import Examination
 from onnxwright._errors import OnnxwrightError, UsageError
 from onnxwright._inputs import GivenInputs
-from onnxwright._io import Document, Source, StagedModel
+from onnxwright._io import Document, Source
 from onnxwright._ir.calls import count_operators
 from onnxwright._pipeline.resizing import Dims, InputShapes
-from onnxwright._pipeline.writing import require_writable
+from onnxwright._pipeline.writing import require_writable, save_text
 from onnxwright._report.neighbourhood import Atlas
 from onnxwright._report.page import Page, Side
 from onnxwright._report.rendering import rendered
@@ -71,8 +71,8 @@ def report(
     """
     if not isinstance(result, Outcome):
         raise UsageError(
-            "Expected what optimize, export, quantize, compile, check or verify returned or raised,"
-            f" not {type(result).__name__}."
+            "Expected what optimize, export, quantize, compile, check, verify or bench returned or"
+            f" raised, not {type(result).__name__}."
         )
     format = report_format(path, model, other)
     if isinstance(result, CompileResult) or not isinstance(result, OptimizeResult | Verification):
@@ -92,12 +92,7 @@ def report(
         options = {"inputs": inputs, "input_shapes": input_shapes, "dims": dims}
         judging = {"only_inputs": only_inputs, "rtol": rtol, "atol": atol}
         page.trace = _trace(result, model, other, options | judging)
-    with StagedModel(path) as staged:
-        try:
-            staged.path.write_bytes(rendered(page, format).encode())
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {str(error.strerror).lower()}.") from None
-        staged.commit()
+    save_text(rendered(page, format), path)
 
 
 def _side(document: Document) -> Side:

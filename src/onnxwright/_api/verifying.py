@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onnxwright._api.arguments import inputs_of, policy_of
 from onnxwright._api.compiling import compile
-from onnxwright._api.documents import open_document
+from onnxwright._api.documents import open_document, sized_like
 from onnxwright._diagnose import diagnose, diagnosis_of
 from onnxwright._diagnose.repro import require_free, save_first
 from onnxwright._errors import UsageError
@@ -20,7 +20,7 @@ from onnxwright._inputs import GivenInputs
 from onnxwright._io import Document, Source
 from onnxwright._native.platforms import host
 from onnxwright._native.record import Record, read_record
-from onnxwright._pipeline.resizing import Dims, InputShapes, resized
+from onnxwright._pipeline.resizing import Dims, InputShapes
 from onnxwright._results import Verification
 from onnxwright._runners.deployed import Deployed, write_model
 from onnxwright._runners.emulated import library_process
@@ -70,8 +70,9 @@ def verify(
     named = _RUNTIMES.get(runtime) if isinstance(runtime, str) else None
     with ExitStack() as stack:
         candidate: Runner
+        titles = _titles(first, second)
         if second is not None:
-            candidate = OnnxRuntime(open_document(second, None, None), "the second model")
+            candidate = OnnxRuntime(open_document(second, None, None), titles[1])
             policy = replace(policy, thorough=True)
         elif named:
             # A runtime may refuse data files behind links, which a copy does not have.
@@ -81,11 +82,11 @@ def verify(
             )
         else:
             record = _library_record(library := Path(runtime or ""))
-            original = _sized_like(original, record)
+            original = sized_like(original, record.signature.inputs)
             build = partial(_compile_unverified, like=record)
             process = partial(library_process, record.platform, record.kind, record.cpu)
             candidate = Deployed(_started(process, stack), original, library, build, is_opaque=True)
-        reference = OnnxRuntime(original, "the first model" if runtime is None else "the model")
+        reference = OnnxRuntime(original, titles[0])
         verdict = Judge(reference, chosen, progress)(candidate, policy)
         diagnosis = diagnosis_of(verdict, trace=trace)
         verification = diagnose(verdict, diagnosis)
@@ -96,6 +97,16 @@ def verify(
             return replace(verification, repro=str(folder))
     why = "no case shows it" if verification.status == "failed" else "no difference was found"
     return replace(verification, notes=[*verification.notes, f"Nothing was saved: {why}."])
+
+
+def _titles(first: Source, second: Source | None) -> list[str]:
+    """The files' names, or as much of their paths as tells them apart."""
+    given = [first] if second is None else [first, second]
+    paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+    for titles in ([path.name for path in paths], [str(path) for path in paths]):
+        if len(set(titles)) == len(given):
+            return titles
+    return ["the model"] if second is None else ["the first model", "the second model"]
 
 
 def _started(process: Callable[[], RuntimeProcess], stack: ExitStack) -> RuntimeProcess:
@@ -112,19 +123,6 @@ def _library_record(path: Path) -> Record:
             " compiled library."
         )
     return read_record(path)
-
-
-def _sized_like(document: Document, record: Record) -> Document:
-    """The model with the sizes that were fixed when the library was compiled."""
-    fixed = {entry.name: entry.dims or [] for entry in record.signature.inputs}
-    shapes = {}
-    for value in document.proto.graph.input:
-        slots, sizes = value.type.tensor_type.shape.dim, fixed.get(value.name, [])
-        own = [slot.dim_value if slot.dim_value > 0 else slot.dim_param or None for slot in slots]
-        merged = [mine if type(mine) is int or size < 1 else size for mine, size in zip(own, sizes)]
-        if len(own) == len(sizes) and merged != own:
-            shapes[value.name] = merged
-    return resized(document, shapes, {}) if shapes else document
 
 
 def _compile_unverified(document: Document, library: Path, like: Record) -> None:

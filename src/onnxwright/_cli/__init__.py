@@ -15,7 +15,15 @@ from onnxwright._cli.terminal import complain
 from onnxwright._errors import OnnxwrightError, UsageError
 from onnxwright._version import __version__
 
-_COMMAND_MODULES = ("commands", "verifying", "quantizing", "compiling", "onnx_mlir", "inspecting")
+_COMMAND_MODULES = (
+    "commands",
+    "verifying",
+    "quantizing",
+    "compiling",
+    "benchmarking",
+    "onnx_mlir",
+    "inspecting",
+)
 """In the order of `--help`."""
 
 _INTERRUPTED = 130

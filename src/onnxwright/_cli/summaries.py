@@ -9,6 +9,7 @@ from onnxwright._cli.terminal import say, say_table
 from onnxwright._report.text import (
     byte_count,
     counted,
+    disagreement_text,
     error_text,
     notable_first,
     output_error_text,
@@ -50,7 +51,7 @@ def show_verification(verification: Verification) -> None:
     elif verification.status == "skipped":
         say(f"Not verified. {verification.reason}", "doubtful")
     else:
-        say(f"The models differ. {verification.reason}", "bad")
+        say(f"Failed: {disagreement_text(verification)}. {verification.reason}", "bad")
     for run in verification.runs:
         say(f"  {run_text(run)}")
     show_outputs(verification.outputs, _MOST_PASSED if verification.status == "passed" else None)
@@ -87,7 +88,11 @@ def show_float16(half: Float16Conversion | None) -> None:
 def show_optimization(result: OptimizeResult) -> None:
     show_findings(result.findings)
     before, after = result.operators_before, result.operators_after
-    rows = [(name, before.get(name, 0), after.get(name, 0)) for name in before | after]
+    same = [name for name in before if before[name] == after.get(name)]
+    rows = [(n, before.get(n, 0), after.get(n, 0)) for n in before | after if n not in same]
+    if same:
+        nodes = sum(before[name] for name in same)
+        rows += [(f"{len(same):,} unchanged", nodes, nodes)]
     rows += [("All nodes", result.nodes_before, result.nodes_after)]
     rows += [("Bytes", result.bytes_before, result.bytes_after)]
     cells = [(name, f"{a:,}", f"{b:,}", f"{b - a:+,}" if a != b else "") for name, a, b in rows]

@@ -24,10 +24,8 @@ from onnxwright._cli.options import (
 )
 from onnxwright._cli.recording import recorded
 from onnxwright._cli.terminal import quoted, say, say_json, say_table
-from onnxwright._report.text import KINDS_OF_DIVERGENCE, run_text
+from onnxwright._report.text import kind_text, listed, side_names
 from onnxwright._results import Divergence, Verification
-
-_MOST_LISTED = 6
 
 
 @app.command(
@@ -82,15 +80,9 @@ def verify(
 
 
 def _show(result: Verification, runtime: str | None) -> None:
-    if runtime and result.status == "failed":
-        say(f"The runtimes disagree. {result.reason}", "bad")
-        for run in result.runs:
-            say(f"  {run_text(run)}")
-        summaries.show_outputs(result.outputs)
-    else:
-        summaries.show_verification(replace(result, first_divergence=None, notes=[]))
+    summaries.show_verification(replace(result, first_divergence=None, notes=[]))
     if result.first_divergence:
-        _show_divergence(result.first_divergence)
+        _show_divergence(result.first_divergence, result)
     summaries.show_notes(result.notes)
     if runtime in ("openvino", "opencv") and result.status == "failed":
         say(f"`onnxwright optimize --target {runtime}` avoids the faults that are known of it.")
@@ -99,8 +91,8 @@ def _show(result: Verification, runtime: str | None) -> None:
         say(f"Saved a small case. To see the difference: python {script}")
 
 
-def _show_divergence(found: Divergence) -> None:
-    verdict = KINDS_OF_DIVERGENCE[found.kind]
+def _show_divergence(found: Divergence, result: Verification) -> None:
+    verdict = kind_text(result)
     say(f"\nThe first difference is at {found.operator} '{found.node}'. {verdict}")
     error = "" if found.error is None else f"{found.error:.1e}"
     if error and found.input_error is not None:
@@ -110,13 +102,8 @@ def _show_divergence(found: Divergence) -> None:
         ("Value", found.kind != "failure" and f"{found.value}: {found.detail}"),
         ("Error", error),
         ("Shapes", ", ".join(f"{name} {shape}" for name, shape in found.shapes.items())),
-        ("Together with", _listed([each for each in found.merged if each != found.node])),
-        ("In B", found.counterpart != found.node and found.counterpart),
-        ("Also differing", _listed(found.later)),
+        ("Together with", listed([each for each in found.merged if each != found.node])),
+        (f"In {side_names(result)[1]}", found.counterpart != found.node and found.counterpart),
+        ("Also differing", listed(found.later)),
     ]
     say_table([("", label, text) for label, text in facts if text], "<<<")
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

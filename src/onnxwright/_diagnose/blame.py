@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxwright._compare.elements import Distance
 from onnxwright._ir import Array, Graph, Node, Tensor, Value, dtypes
-from onnxwright._ir.provenance import module_of
+from onnxwright._ir.provenance import module_path
 from onnxwright._ir.walks import region
 from onnxwright._results import Divergence
 
@@ -103,20 +103,8 @@ def divergence_at(
         value=value.name,
         detail=apart.detail,
         operator=node.kind,
-        module=_module(node),
+        module=module_path(node),
         shapes={name: list(shape) for name, shape in shapes.items() if name and shape is not None},
         error=apart.error if math.isfinite(apart.error) else None,
         input_error=input_error if math.isfinite(input_error) else None,
     )
-
-
-def _module(node: Node) -> str | None:
-    """PyTorch's newer exporter records it, and the older one spells it in the node's name."""
-    if node.proto and (recorded := module_of(node.proto)) is not None:
-        return recorded or None
-    if not node.name.startswith("/"):
-        return None
-    scopes = node.name.split("/")[1:-1]
-    # A container's name is repeated in those of its members.
-    kept = [s for s, inner in zip(scopes, [*scopes[1:], ""]) if not inner.startswith(f"{s}.")]
-    return ".".join(kept) or None

@@ -27,6 +27,7 @@ def diagnose(verdict: Verdict, found: Diagnosis | None = None) -> Verification:
         verification,
         first_divergence=found.divergence,
         errors_along=found.errors_along,
+        sides=[verdict.sides.reference.title, verdict.sides.candidate.title],
         notes=list(dict.fromkeys(verification.notes + found.notes)),
     )
 

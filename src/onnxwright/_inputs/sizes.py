@@ -39,6 +39,7 @@ _PLANS = [
     (1, 0, 4000, 28, 12),
     (2, 0, 16000, 299, 20),
 ]
+_TYPICAL_PLAN = _PLANS.index((1, 0, 64, 256, 64))
 _ROUND_SIZES = sorted({base << shift for base in (1, 3, 5, 7) for shift in range(17)})
 _REQUIRED = 1000
 _LARGEST = 1 << 20
@@ -104,6 +105,11 @@ class SizeSearch:
             }
             cached = index < len(_PLANS) // 2
             yield self._satisfying(sizes | (self._mask_lengths(sizes) if cached else {}))
+
+    def typical_first(self) -> list[Sizes]:
+        """The candidates, starting with one sample of a size that is worth timing."""
+        found = list(self.candidates())
+        return found[_TYPICAL_PLAN:] + found[:_TYPICAL_PLAN]
 
     def apart(self, sizes: Sizes) -> Iterator[list[Sizes]]:
         """From sizes that work, up to four lists of sizes at which axes of one name differ.

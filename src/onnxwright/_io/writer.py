@@ -41,14 +41,21 @@ def materialize(proto: ModelProto, payloads: Payloads) -> ModelProto:
 class StagedModel:
     """A model written where nobody looks. Leaving the `with` block without `commit` removes it."""
 
-    def __init__(self, output: str | os.PathLike[str], source: Document | None = None) -> None:
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        source: Document | None = None,
+        *,
+        is_model: bool = True,
+    ) -> None:
         if not isinstance(output, str | os.PathLike):
             raise UsageError(f"Expected a path to write to, not {type(output).__name__}.")
         self.destination = destination = Path(output)
         self._external = bool(source and source.data_files)
         self._skeleton, self._payloads = b"", Payloads()
         self._in_use = False
-        text.refuse_other_formats(destination)
+        if is_model:
+            text.refuse_other_formats(destination)
         if "\0" in str(destination):
             raise UsageError(f"Cannot write {destination}: a path cannot hold a NUL character.")
         with self._explaining():

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from onnxwright._errors import UsageError
 from onnxwright._native.calls import Caller, Workspace
 from onnxwright._native.platforms import Kind, host
-from onnxwright._native.record import parse_record, read_record, signature_text
+from onnxwright._native.record import Record, parse_record, read_record, signature_text
 from onnxwright._native.stream import Stream
 
 _MOST_THREADS = 256
@@ -93,13 +93,33 @@ class ExecutionSession:
 OMExecutionSession = ExecutionSession
 
 
-def _load(path: Path) -> ctypes.CDLL:
-    record = read_record(path)
+def calls_of(session: ExecutionSession) -> bytes | None:
+    """What `profile.calls_text` wrote. None for a library of format 1."""
+    if not hasattr(session._library, "ow_session_calls"):
+        return None
+    session._library.ow_session_calls.restype = c_char_p
+    return bytes(session._library.ow_session_calls())
+
+
+def record_times(caller: ExecutionSession | Stream, nanoseconds: NDArray[np.int64]) -> None:
+    """Later runs add each call's time to the array, which has to outlive them.
+
+    A session must have run before, and on one thread only.
+    """
+    for workspace in [caller._workspace] if isinstance(caller, Stream) else caller._workspaces:
+        caller._library.ow_session_profile(workspace.handle, c_void_p(nanoseconds.ctypes.data))
+
+
+def require_loadable(path: Path, record: Record) -> None:
     if record.platform.name != host().name:
         raise UsageError(f"{path} was built for {record.platform.name}, and this is {host().name}.")
     if record.kind is not Kind.SHARED:
         suffix = next(iter(host().kinds))
         raise UsageError(f"{path} is for a linker. To load the model, compile it to a {suffix}.")
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    require_loadable(path, read_record(path))
     # The loader hands out what it has under the same name, even if the file has been replaced
     # since. Under a spelling that it has not seen, it compares the files themselves.
     detour = "".join("./" if bit == "0" else ".//" for bit in f"{next(_loads):b}")

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from onnxwright._analysis.lineage import Lineage
 from onnxwright._dims import Condition
 from onnxwright._errors import ModelError
+from onnxwright._io import Document
 from onnxwright._ir import Model, Value
 from onnxwright._native.caches import cache_pairs
 from onnxwright._native.codegen.code import MOST_AXES
@@ -57,6 +59,8 @@ class Recipe:
     tag: str
     signature: Signature
     conditions: Sequence[Condition]
+    source: Document
+    """In whose names a profile speaks."""
 
 
 def require_passable(signature: Signature) -> None:
@@ -80,6 +84,7 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     names = [declared.name for declared in model.graph.declared_outputs]
     inputs = recipe.signature.inputs
     caches = [inputs[index].name for index in cache_pairs(recipe.signature)]
+    sources = Lineage(recipe.source).groups(model.graph)
     plan = select_kernels(model, recipe.cpus[0], recipe.conditions, caches)
     kernels = generate(plan, folder, recipe.platform.is_big_endian)
     _require_room(folder / "weights.bin", recipe.platform)
@@ -102,7 +107,8 @@ def write_sources(model: Model, recipe: Recipe, folder: Path) -> tuple[list[Unit
     multiplies_bytes = bool({"multiply_bytes", "multiply_blocks"} & set(plan.kernel_files))
     running = stand_ins(recipe.cpus, multiplies_bytes)
     variants = {cpu.name: other.name + suffix for cpu, other in running.items()}
-    (folder / "interface.c").write_text(interface_source(record, calls_text(plan), variants))
+    calls = calls_text(plan, sources)
+    (folder / "interface.c").write_text(interface_source(record, calls, variants))
     (folder / "model.h").write_text(model_header(recipe.tag))
     weights = _weights_source(folder / "weights.bin", recipe.platform, f"ow_weights{suffix}")
     (folder / "weights.s").write_text(weights)

@@ -70,7 +70,13 @@ class BuildLibrary:
             self._sources = cleanup.enter_context(StagedSources(self._emit_c, self._output))
         require_passable(baseline.signature)
         self._recipe = Recipe(
-            self._cpus, self._platform, self._kind, tag, baseline.signature, baseline.conditions
+            self._cpus,
+            self._platform,
+            self._kind,
+            tag,
+            baseline.signature,
+            baseline.conditions,
+            baseline.document,
         )
 
     def write(self, document: Document, progress: Callable[[str], None]) -> None:

@@ -77,4 +77,5 @@ def export_graph(
     if criteria:
         inputs = replace(criteria.inputs, examples=trials)
         criteria = criteria._replace(inputs=inputs, reference=Eager(subject, translation))
+    passes = replace(passes, result_title="the export")
     return cast(ExportResult, run(passes, translation.document, criteria, observer, describe))

@@ -35,6 +35,8 @@ class Passes:
     skip: Collection[str] = ()
     refuse: Callable[[list[Fault]], ModelError] | None = None
     """Words the error for an opset and target that the user cannot choose."""
+    result_title: str = "the result"
+    """What messages call it."""
 
 
 class Criteria(NamedTuple):

@@ -63,11 +63,11 @@ class SafetyNet:
         return verification
 
     def _judge_exact(self, judge: Judge, policy: Policy) -> Verdict:
-        verdict = judge(self._passes.write.runner(_as_result), policy)
+        verdict = judge(self._passes.write.runner(self._as_result), policy)
 
         def is_wrong(document: Document) -> bool:
             # As a model also where a library failed: building one for each step would take long.
-            again = judge(_as_result(document), policy, only=verdict.trial)
+            again = judge(self._as_result(document), policy, only=verdict.trial)
             return again.verification.status == "failed"
 
         for _ in range(_MOST_BAD_RULES):
@@ -75,7 +75,7 @@ class SafetyNet:
             if not failed or not (candidate := self._rewriter.without_bad_rule(is_wrong)):
                 break
             self._write(candidate)
-            verdict = judge(self._passes.write.runner(_as_result), policy)
+            verdict = judge(self._passes.write.runner(self._as_result), policy)
         return verdict
 
     def _judge_lossy(
@@ -96,6 +96,5 @@ class SafetyNet:
                 break
         return verdict
 
-
-def _as_result(document: Document) -> Runner:
-    return OnnxRuntime(document, "the result")
+    def _as_result(self, document: Document) -> Runner:
+        return OnnxRuntime(document, self._passes.result_title)

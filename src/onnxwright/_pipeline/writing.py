@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from onnx import ModelProto
 
+from onnxwright._errors import UsageError
 from onnxwright._io import Document, StagedModel, byte_size, materialize, read
 from onnxwright._results import OptimizeResult
 from onnxwright._runners.runner import Runner
@@ -73,10 +74,19 @@ class WriteModel:
             self._staged.commit()
 
 
-def require_writable(path: str | os.PathLike[str]) -> None:
+def require_writable(path: str | os.PathLike[str], *, is_model: bool = True) -> None:
     """For work that takes long before there is anything to stage."""
-    with StagedModel(path):
+    with StagedModel(path, is_model=is_model):
         pass
+
+
+def save_text(content: str, path: str | os.PathLike[str]) -> None:
+    with StagedModel(path, is_model=False) as staged:
+        try:
+            staged.path.write_bytes(content.encode())
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {str(error.strerror).lower()}.") from None
+        staged.commit()
 
 
 def deliver(document: Document, output: Output) -> ModelProto | None:

@@ -12,7 +12,7 @@ from onnxwright._check.findings import as_finding
 from onnxwright._ir import Fact, Graph, Node, Tensor, Value
 from onnxwright._ir.graph import ABSENT, RETURN
 from onnxwright._ops import Fault
-from onnxwright._results import Finding
+from onnxwright._results import Divergence, Finding
 
 _MOST_IN_A_ROW = 4
 _MOST_ATTRIBUTES = 6
@@ -82,6 +82,18 @@ class Atlas:
             yield node, calls
             if body := self._examination.inference.bodies.get(node):
                 yield from self._walk(body, (*calls, node))
+
+
+def sketch(found: Divergence, outputs: list[str]) -> Neighbourhood:
+    """From what a divergence says itself: what the node reads, and the outputs that it spoils."""
+    read = {name: shape for name, shape in found.shapes.items() if name != found.value}
+    sources = (Box("node", "value", name, (str(shape),)) for name, shape in read.items())
+    result = (f"→ {found.shapes[found.value]}",) if found.value in found.shapes else ()
+    return Neighbourhood(
+        _row(sources, len(read)),
+        Box("focus", found.operator or "node", found.node, result),
+        _row((Box("port", "reaches output", name) for name in outputs), len(outputs)),
+    )
 
 
 def _around(node: Node) -> Neighbourhood:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from onnxwright._errors import ModelError, VerificationError
-from onnxwright._report.neighbourhood import Atlas, Neighbourhood
+from onnxwright._report.neighbourhood import Atlas, Neighbourhood, sketch
 from onnxwright._report.plot import Plot
 from onnxwright._report.quantized import (
     SPEED_CONDITIONS,
@@ -21,15 +21,18 @@ from onnxwright._report.quantized import (
     unfused_text,
 )
 from onnxwright._report.text import (
-    KINDS_OF_DIVERGENCE,
     byte_count,
     error_text,
+    kind_text,
     notable_first,
     output_error_text,
     shortened,
+    side_names,
 )
+from onnxwright._report.timings import Profile, profiles
 from onnxwright._report.verdict import Outcome, Verdict, verdict_on
 from onnxwright._results import (
+    BenchResult,
     CheckResult,
     CompileResult,
     Divergence,
@@ -97,6 +100,9 @@ class Page:
     @property
     def sections(self) -> dict[str, str]:
         """The headings of those that have something to say. What explains a failure comes first."""
+        if isinstance(self.outcome, BenchResult):
+            titles = {name: f"Profile of {each.title}" for name, each in self.profiles.items()}
+            return {"models": "Models", **titles}
         conversion, verification = self.conversion, self.verification
         compared = verification and verification.status != "skipped" and not self.quantized
         sections = {
@@ -114,8 +120,16 @@ class Page:
         order = [*early, *(() if conversion else ["findings"]), *sections]
         return {name: title for name in order if isinstance(title := sections[name], str)}
 
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        """By section."""
+        found = profiles(self.outcome) if isinstance(self.outcome, BenchResult) else []
+        return {f"profile{number}": each for number, each in enumerate(found, 1)}
+
     @property
     def figures(self) -> list[Figure]:
+        if isinstance(self.outcome, BenchResult):
+            return []
         figures, result = list[Figure](), self.conversion
         if quantized := self.quantized:
             figures += _quantization_figures(quantized)
@@ -150,7 +164,7 @@ class Page:
     def notes(self) -> list[str]:
         result = self.conversion
         holders = (result or self.outcome, self.verification)
-        noted = (OptimizeResult, CheckResult, Verification)
+        noted = (BenchResult, OptimizeResult, CheckResult, Verification)
         notes = [note for each in holders if isinstance(each, noted) for note in each.notes]
         if self.quantized and (unfused := unfused_text(self.quantized.layers)):
             notes.append(unfused)
@@ -169,7 +183,9 @@ class Page:
     def sides(self) -> list[str]:
         if self.conversion:
             return ["Translated" if self.exported else "Before", "After"]
-        return ["A", "B"] if self.first and self.second else ["Count"]
+        if self.first and self.second and self.verification:
+            return [shortened(name, 24) for name in side_names(self.verification)]
+        return ["Count"]
 
     @property
     def exported(self) -> ExportResult | None:
@@ -193,6 +209,12 @@ class Page:
             counts = [side.operators for side in (self.first, self.second) if side]
         rows = {name: [each.get(name, 0) for each in counts] for side in counts for name in side}
         return dict(sorted(rows.items(), key=lambda row: -max(row[1])))
+
+    @property
+    def unchanged(self) -> dict[str, int]:
+        """The operators of which two sides have equally many."""
+        rows = self.operators.items() if len(self.sides) == 2 else ()
+        return {name: before for name, (before, after) in rows if before == after}
 
     @property
     def rules(self) -> list[Bar]:
@@ -236,16 +258,18 @@ class Page:
     @property
     def divergence_facts(self) -> dict[str, str]:
         found = self.divergence
-        assert found is not None
+        assert found is not None and self.verification is not None
         facts = {
-            "Kind": KINDS_OF_DIVERGENCE[found.kind],
+            "Kind": kind_text(self.verification),
             "Module": found.module,
             "Value": found.value,
             "Its error": None if found.error is None else f"{found.error:.1e}",
             "Its inputs' error": None if found.input_error is None else f"{found.input_error:.1e}",
             "Shapes": ", ".join(f"{shortened(n, 24)} {shape}" for n, shape in found.shapes.items()),
             "Done in one step": ", ".join(found.merged),
-            "Counterpart": found.counterpart if found.counterpart != found.node else None,
+            f"In {side_names(self.verification)[1]}": found.counterpart
+            if found.counterpart != found.node
+            else None,
             "Also differing": ", ".join(found.later),
         }
         return {label: text for label, text in facts.items() if text}
@@ -253,8 +277,10 @@ class Page:
     @property
     def divergence_drawings(self) -> dict[str, Neighbourhood]:
         found = self.divergence
-        assert found is not None
+        assert found is not None and self.verification is not None
         first = self.first.atlas.of_node(found.node, found.value) if self.first else None
+        if self.first is None or self.exported:  # Its graph was never written.
+            first = sketch(found, self.failed_outputs)
         if self.second is None or found.counterpart is None:
             return self._captioned(first, None)
         return self._captioned(first, self.second.atlas.of_node(found.counterpart, found.value))
@@ -284,6 +310,12 @@ class Page:
         source = self.trace or self.verification
         marked = self.divergence.value if self.divergence else None
         return Plot(source.errors_along, marked) if source and source.errors_along else None
+
+    @property
+    def failed_outputs(self) -> list[str]:
+        failed = self.verification and self.verification.status == "failed"
+        outputs = self.verification.outputs if self.verification and failed else []
+        return [each.name for each in outputs if each.compared and each.reason]
 
     @property
     def output_errors(self) -> list[Bar]:

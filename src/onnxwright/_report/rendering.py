@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from onnxwright._report import drawing, quantized, text
+from onnxwright._report import drawing, quantized, text, timeline, timings
 from onnxwright._report.page import Page
 from onnxwright._version import __version__
 
@@ -76,6 +76,10 @@ def rendered(page: Page, format: str) -> str:
         scientific="{:.1e}".format,
         counted=text.counted,
         shortened=text.shortened,
+        listed=text.listed,
+        milliseconds=timings.milliseconds,
+        comparison=timings.comparison,
+        side=timeline.side_text,
         shape=text.shape_text,
         run=text.run_text,
         percent=quantized.percent,

@@ -6,16 +6,40 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from onnxwright._results import OutputComparison, SignatureEntry
+from onnxwright._results import OutputComparison, SignatureEntry, Verification
 
 Tone: TypeAlias = Literal["good", "doubtful", "bad"]
 
-KINDS_OF_DIVERGENCE = {
+_KINDS_OF_DIVERGENCE = {
     "fault": "It computes something else from the same inputs.",
     "rounding": "No node computes anything else. Rounding errors have grown large by this one.",
-    "failure": "The other side does not get past it.",
+    "failure": "It stops {other}.",
     "unknown": "The nodes before it could not all be tried, so the cause may lie there.",
 }
+
+
+_MOST_LISTED = 6
+
+
+def side_names(verification: Verification) -> list[str]:
+    return verification.sides or ["the first model", "the second model"]
+
+
+def disagreement_text(verification: Verification) -> str:
+    """Without a capital, since a side may be a file."""
+    return " and ".join(side_names(verification)) + " differ"
+
+
+def kind_text(verification: Verification) -> str:
+    """Of its first divergence."""
+    assert verification.first_divergence is not None
+    text = _KINDS_OF_DIVERGENCE[verification.first_divergence.kind]
+    return text.format(other=side_names(verification)[1])
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def printable(text: str) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from onnxwright._errors import ModelError, VerificationError
 from onnxwright._report.quantized import measured_text
-from onnxwright._report.text import Tone, counted, error_text
+from onnxwright._report.text import Tone, counted, disagreement_text, error_text
+from onnxwright._report.timings import conditions_text, headline
 from onnxwright._results import (
+    BenchResult,
     CheckResult,
     CompileResult,
     ExportResult,
@@ -16,17 +18,21 @@ from onnxwright._results import (
     Verification,
 )
 
-Outcome: TypeAlias = OptimizeResult | CheckResult | Verification | ModelError | VerificationError
+Outcome: TypeAlias = (
+    BenchResult | OptimizeResult | CheckResult | Verification | ModelError | VerificationError
+)
 
 
 class Verdict(NamedTuple):
-    tone: Tone
+    tone: Tone | Literal["neutral"]
     headline: str
     detail: str = ""
 
 
 def verdict_on(outcome: Outcome) -> Verdict:
     match outcome:
+        case BenchResult():
+            return Verdict("neutral", headline(outcome), conditions_text(outcome))
         case CheckResult():
             return _on_findings(outcome)
         case ModelError():
@@ -34,8 +40,10 @@ def verdict_on(outcome: Outcome) -> Verdict:
             for finding in outcome.findings[:1]:  # They follow in the message, and in the report.
                 message = message.partition(f"\n{finding.severity}[")[0]
             return Verdict("bad", "Failed: nothing was written", message)
-        case VerificationError(result=OptimizeResult(verification=Verification(status="failed"))):
-            return Verdict("bad", "Failed: the result differs", str(outcome))
+        case VerificationError(result=OptimizeResult(verification=found)) if (
+            found.status == "failed"
+        ):
+            return Verdict("bad", f"Failed: {disagreement_text(found)}", str(outcome))
         case VerificationError():
             return Verdict("bad", "Failed: the result was not verified", str(outcome))
         case Verification():
@@ -64,7 +72,9 @@ def _on_comparison(verification: Verification, agreement: str) -> Verdict:
     if verification.status == "skipped":
         return Verdict("doubtful", "Not verified", verification.reason or "")
     if verification.status == "failed":
-        return Verdict("bad", "Failed: the results differ", verification.reason or "")
+        return Verdict(
+            "bad", f"Failed: {disagreement_text(verification)}", verification.reason or ""
+        )
     detail = f"Compared on {counted(len(verification.runs), 'input set')}."
     if verification.max_error is not None:
         detail += f" The largest relative error is {error_text(verification.max_error)}."

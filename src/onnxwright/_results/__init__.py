@@ -1,5 +1,6 @@
 """What the public functions return. `to_json` gives what the command line's `--json` prints."""
 
+from onnxwright._results.benchmarks import BenchResult, Measurement, NodeTime
 from onnxwright._results.conversions import (
     CompileResult,
     ExportResult,
@@ -27,6 +28,7 @@ from onnxwright._results.verification import (
 )
 
 __all__ = [
+    "BenchResult",
     "CheckResult",
     "CompileResult",
     "Divergence",
@@ -34,8 +36,10 @@ __all__ = [
     "ExtractResult",
     "Finding",
     "Float16Conversion",
+    "Measurement",
     "ModelInfo",
     "MultiplyAdds",
+    "NodeTime",
     "OptimizeResult",
     "OutputComparison",
     "QuantizeResult",

@@ -80,3 +80,5 @@ class Verification(Result):
     repro: str | None = None
     """The folder in which a small model and a script that show the difference were saved."""
     outputs: list[OutputComparison] = field(default_factory=list)
+    sides: list[str] = field(default_factory=list)
+    """What the two sides are called, after a failure or from `verify`."""

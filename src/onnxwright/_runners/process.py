@@ -64,6 +64,8 @@ def child_environment() -> dict[str, str]:
 class RuntimeProcess:
     """Serves any number of models, and starts anew after a crash."""
 
+    worker = Path(__file__).with_name("worker.py")
+
     def __init__(self, runtime: Runtime, seconds: float | None = None) -> None:
         self.runtime, self.seconds = runtime, seconds or _MOST_SECONDS
         self._child: subprocess.Popen[bytes] | None = None
@@ -122,9 +124,8 @@ class RuntimeProcess:
         return typed if wanted.dtype.kind == "f" or np.array_equal(typed, got) else got
 
     def _start(self) -> str:
-        worker = Path(__file__).with_name("worker.py")
         self._child = subprocess.Popen(
-            [sys.executable, "-P", worker, self.runtime.module],
+            [sys.executable, "-P", self.worker, self.runtime.module],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 Run = Callable[[dict[str, Any]], list[Any]]
+Respond = Callable[[Any], Any]
 
 
 def load_openvino(module: Any, path: str, outputs: list[str]) -> Run:
@@ -77,7 +78,20 @@ LOADERS = {
 }
 
 
-def serve(name: str) -> None:
+def running(module: Any) -> Respond:
+    loaded: list[Run] = []
+
+    def respond(request: Any) -> Any:
+        if not isinstance(request, tuple):
+            return [copy.copy(each) for each in loaded[0](request)]
+        loaded[:] = [LOADERS[module.__name__](module, *request)] if request else []
+        return None
+
+    return respond
+
+
+def serve(name: str, responder: Callable[[Any], Respond]) -> None:
+    """`responder` gets the runtime's module."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
 
@@ -91,19 +105,15 @@ def serve(name: str) -> None:
         answer(False, str(error))
         return
     answer(True, module.__version__)
-    requests = os.fdopen(0, "rb")
+    requests, respond = os.fdopen(0, "rb"), responder(module)
     while requests.peek(1):
         request = pickle.load(requests)
         try:
-            if isinstance(request, tuple):
-                run = LOADERS[name](module, *request) if request else list
-                answer(True, None)
-            else:
-                answer(True, [copy.copy(each) for each in run(request)])
+            answer(True, respond(request))
         except Exception as error:  # The runtimes' exceptions share no other base.
             answer(False, str(error))
 
 
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parents[2]))  # onnxwright may not be installed.
-    serve(sys.argv[1])
+    serve(sys.argv[1], running)

@@ -1,0 +1,1 @@
+"""Time models side by side, each in a process of its own, and profile them."""
