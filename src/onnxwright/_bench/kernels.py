@@ -117,14 +117,14 @@ def _of_onnxruntime(
 
 
 def _of_openvino(profiled: Profiled, marked: _Marked) -> list[Kernel]:
-    named = [marked.nodes_in(of) or marked.nodes_in(name)[:1] for name, _, of in profiled.summary]
+    groups = marked.lineage.completed(marked.nodes_in(names) for *_, names in profiled.summary)
     # A kernel of the runtime's own prepares the next one's input, or else ends the call.
-    for positions in (range(len(named) - 1, -1, -1), range(len(named))):
+    for positions in (range(len(groups) - 1, -1, -1), range(len(groups))):
         for neighbour, position in itertools.pairwise(positions):
-            named[position] = named[position] or named[neighbour][:1]
+            groups[position] = groups[position] or groups[neighbour]
     return [
         Kernel(kind, nodes, _typical([each.get(name, 0) for each in profiled.samples]))
-        for (name, kind, _), nodes in zip(profiled.summary, marked.lineage.completed(named))
+        for (name, kind, _), nodes in zip(profiled.summary, groups)
     ]
 
 

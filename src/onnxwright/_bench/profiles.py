@@ -22,7 +22,7 @@ def node_times(kernels: Sequence[Kernel], shapes: _Shapes) -> list[NodeTime]:
     for position, kernel in sorted(enumerate(kernels), key=lambda each: -each[1].ms):
         served: Sequence[SourceNode | str] = kernel.nodes or [kernel.name]
         costly = [node for node in kernel.nodes if node.multiply_adds != 0]
-        home = next((homes[key] for key in costly or served[:1] if key in homes), position)
+        home = next((homes[key] for key in (*costly, served[0]) if key in homes), position)
         rows.setdefault(home, []).append(kernel)
         for key in served:
             homes.setdefault(key, home)

@@ -140,7 +140,7 @@ class Library(Loaded):
         return partial(self._session.run, [feeds[name] for name in self._inputs])
 
     def sequence(self, caches: Mapping[str, int], logits: int) -> Callable[[Feeds], Any]:
-        from onnxwright import UsageError
+        from onnxwright._errors import UsageError
 
         try:
             self._attach(stream := self._session.stream())

@@ -33,9 +33,8 @@ def bench(
         ),
     ],
     runtime: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="onnxruntime (the default) or openvino. Repeatable."),
-    ] = None,
+        str, Option(metavar="NAMES", help="onnxruntime, openvino, or both with a comma between.")
+    ] = "onnxruntime",
     threads: Annotated[
         int | None, Option(metavar="N", help="For one call. By default, the runtime's choice.")
     ] = None,
@@ -61,7 +60,7 @@ def bench(
     with json_on_refusal(json), recorded(report, "bench", None) as run:
         run.result = result = onnxwright.bench(
             *models,
-            runtime=runtime or "onnxruntime",
+            runtime=[name.strip() for name in runtime.split(",")],
             threads=threads,
             inputs=inputs or None,
             seconds=seconds,
