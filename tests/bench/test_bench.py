@@ -12,8 +12,12 @@ import pytest
 from models import graph
 
 import onnxwright
+from onnxwright._analysis.lineage import Lineage
+from onnxwright._bench.kernels import Kernel
+from onnxwright._bench.profiles import node_times
 from onnxwright._bench.timing import Times, is_within_noise
 from onnxwright._cli import main
+from onnxwright._io import read
 
 QUICKLY = {"seconds": 0.02, "threads": 1}
 SIZES = {"batch": 2, "side": 21}
@@ -97,6 +101,24 @@ def test_a_model_runs_on_each_runtime():
     result = onnxwright.bench(flat, runtime=runtimes, dims=SIZES, profile=True, **QUICKLY)
     assert [each.runtime for each in result.results] == runtimes and result.results[1].error < 1e-4
     require_names_of(flat, result.results[1])
+
+
+def test_products_that_became_one_share_a_row():
+    weights = dict.fromkeys(["a", "b", "c"], (16, 16))
+    original = graph(
+        "(float[n, 16] x) => (q, k, v) { q = MatMul(x, a) k = MatMul(x, b) v = MatMul(x, c) }",
+        **weights,
+    )
+    merged = graph(
+        "(float[n, 16] x) => (q, k, v) { w = MatMul(x, abc) q, k, v = Split<axis=1>(w, parts) }",
+        abc=(16, 48),
+        parts=[16] * 3,
+    )
+    original.graph.node[1].name = merged.graph.node[0].name = "key"
+    groups = Lineage(read(original)).groups(read(merged).model().graph)
+    [row] = node_times([Kernel(n.op, nodes, 1) for n, nodes in groups.items()], {"x": [5, 16]})
+    assert (row.node, row.fused, row.ms) == ("key", ["q", "v"], 2)
+    assert row.multiply_adds == 5 * 16 * 48
 
 
 def test_a_trace_has_nodes_inside_their_modules(profiled, folder):

@@ -92,7 +92,9 @@ class Lineage:
                 claimed = claimed + producers
             groups[node] = list(dict.fromkeys(claimed))
         _absorb(list(self.sources), groups, survivors)
-        _inherit(groups, set(survivors.values()))
+        finishing = set(survivors.values())
+        _share_products(groups, finishing)
+        _inherit(groups, finishing)
         return {node: [self.sources[each] for each in group] for node, group in groups.items()}
 
     def completed(self, kernels: Iterable[list[Node]]) -> list[list[SourceNode]]:
@@ -166,6 +168,18 @@ def _computing(nodes: list[Node]) -> Iterator[Node]:
         if (node.subgraphs or any(reads)) and not has_trait(node, Trait.SIZING):
             flowing.update(node.outputs)
             yield node
+
+
+def _share_products(groups: _Groups, finishing: Collection[Node]) -> None:
+    """Products of one input may have become a wider one, whose result is split."""
+    for split in (node for node in groups if node.kind == "Split" and node.inputs):
+        products = [each for each in groups[split] if each.kind in COST]
+        before = split.inputs[0].producer
+        while products and before in groups and before and before not in finishing:
+            if before.kind in COST:
+                groups[before] = list(dict.fromkeys(groups[before] + products))
+                break
+            before = next((value.producer for value in before.inputs if value.producer), None)
 
 
 def _inherit(groups: _Groups, finishing: Collection[Node]) -> None:

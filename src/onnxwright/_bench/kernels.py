@@ -51,8 +51,9 @@ def profile_kernels(
         profiled = side.ask("profile", work, seconds)
         samples = np.array(profiled.samples[1:])
         kernels = [Kernel(*call, float(ms)) for call, ms in zip(calls, np.median(samples, 0))]
-        inside = float(np.median(samples.sum(1) / profiled.milliseconds))
-        return _scaled(kernels, median * inside)
+        # Reading the samples slows down the next call's Python, so the shortest gap counts.
+        outside = np.min(profiled.milliseconds - samples.sum(1)) / np.median(profiled.milliseconds)
+        return _scaled(kernels, median * (1 - max(float(outside), 0)))
     marked = _Marked(side, folder)
     profiled = side.ask("profile", work, seconds)
     if side.runtime_name == "openvino":

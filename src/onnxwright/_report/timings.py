@@ -106,7 +106,9 @@ class Profile:
     def operators(self) -> list[Line]:
         groups: dict[str, list[NodeTime]] = {}
         for row in self.measurement.nodes:
-            groups.setdefault(row.operator or row.node, []).append(row)
+            # The pieces of a normalization or an activation go by the operator that they became.
+            is_fusion = row.fused and row.multiply_adds == 0 and row.kernel[:1].isupper()
+            groups.setdefault(row.kernel if is_fusion else row.operator or row.node, []).append(row)
         return sorted(map(self._line, groups, groups.values()), key=lambda line: -line.share)
 
     @cached_property
