@@ -40,7 +40,11 @@ def network():
         functions='<domain: "local", opset_import: ["" : 18]>'
         " Dense (a, b) => (o) { product = MatMul(a, b) o = Tanh(product) }",
         least=-2.0,
-        w=(32, 16, 3, 3), s=(32,), m=(32, 32), square=(32, 32), last=(32, 8),
+        w=(32, 16, 3, 3),
+        s=(32,),
+        m=(32, 32),
+        square=(32, 32),
+        last=(32, 8),
     )
     names = {0: "/stem/conv/Conv", 1: "/stem/norm/BatchNormalization", 10: HOSTILE}
     for position, name in names.items():

@@ -94,6 +94,26 @@ def test_a_real_difference(shown, suffix):
 
 
 @FORMATS
+def test_a_failure_names_its_sides_and_draws_the_place_without_a_model(shown, suffix, tmp_path):
+    first, second = chain(6), chain(6)
+    second.graph.node[3].op_type = "Softsign"
+    paths = tmp_path / "old.onnx", tmp_path / "new.onnx"
+    for model, path in zip((first, second), paths):
+        onnx.save(model, path)
+    report = shown(suffix, onnxwright.verify(*paths))
+    assert report.text.startswith("Failed: old.onnx and new.onnx differ")
+    assert re.search(r"in old\.onnx and \S+ in new\.onnx", report.text)
+    assert "layer3" in report.drawings[0] and "reaches output" in report.drawings[0]
+
+
+@FORMATS
+def test_unchanged_operators_are_folded(shown, suffix):
+    model = graph(WASTEFUL, w=(4, 4))
+    text = shown(suffix, onnxwright.optimize(model), model).text
+    assert "Identity 1 0 -1" in text and "MatMul 1 Tanh 1" in text.replace(",", "")
+
+
+@FORMATS
 @pytest.mark.parametrize("errors", [[0.0], [0.0, 0.0], [1.0], [1e-300, math.inf, math.nan, 1e3]])
 def test_the_plot_takes_any_error(shown, suffix, errors):
     result = diverging(len(errors))

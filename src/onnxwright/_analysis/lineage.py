@@ -44,6 +44,7 @@ class Lineage:
             graph.sort()
         inference = Inference(model, trust_names=True).run()
         scopes, self._formulas = inference.scopes(), Formulas(inference)
+        is_ours = model.proto.producer_name == "onnxwright"
         self.sources: dict[Node, SourceNode] = {}
         for node in model.graph.all_nodes():
             top = [node, *_owners(node.graph)][-1]
@@ -52,7 +53,7 @@ class Lineage:
                 node.label,
                 node.op,
                 call or (None if top is node else top.label),
-                module_path(node) or calls.get(call or ""),
+                module_path(node) or (calls[call] if call else _scope(node) if is_ours else None),
                 self._multiply_adds(node, scopes.get(node.graph)),
             )
 
@@ -126,6 +127,11 @@ def _owners(graph: Graph) -> Iterator[Node]:
     while graph.owner:
         yield graph.owner
         graph = graph.owner.graph
+
+
+def _scope(node: Node) -> str | None:
+    """Our exporter's names start with the module, and outlive its metadata in later rewrites."""
+    return node.name.partition("/")[0] if "/" in node.name else None
 
 
 def _heads(name: str) -> Iterator[str]:

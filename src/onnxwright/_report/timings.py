@@ -11,7 +11,7 @@ from onnxwright._report.text import byte_count, counted, error_text, run_text
 from onnxwright._report.timeline import Span, side_text, spans_of
 from onnxwright._results import BenchResult, Measurement, NodeTime
 
-_LEAST_MODULE_SHARE = 0.03
+_LEAST_MODULE_SHARE = 0.01
 _LEAST_DRAWN_SHARE = 0.0005
 _MOST_DEPTH = 12
 
