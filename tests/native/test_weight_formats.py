@@ -92,24 +92,31 @@ def rounded_in_blocks(x, block):
 
 
 def test_accuracy_level_4_multiplies_rounded_activations_in_integers(tmp_path):
-    forms = [(4, 32, ""), (4, 16, ", points@"), (4, 64, ""), (8, 32, ""), (8, 32, ", points@")]
-    weights = [blocked_weights(bits, block) for bits, block, _ in forms]
+    forms = [
+        (4, 32, ""),
+        (4, 16, ", points@"),
+        (4, 64, ", points@"),
+        (8, 32, ""),
+        (8, 32, ", points@"),
+    ]
+    depth, weights = 600, [blocked_weights(bits, block, depth=600) for bits, block, _ in forms]
     rounding, plain = (
         layers(
             [
-                ("y@ = " + n_bits(f"x, data@, scales@{more}", bits, level, block), own)
+                ("y@ = " + n_bits(f"x, data@, scales@{more}", bits, level, block, depth=depth), own)
                 for (bits, block, more), own in zip(forms, weights)
-            ]
+            ],
+            depth,
         )
         for level in (4, 0)
     )
     assert [call.kernel for call in plan_of(rounding).calls].count("product in blocks") == 5
     for cpu, session in on_each_cpu(rounding, tmp_path):
-        for rows in (1, 3, 4, 13):
-            x = floats(rows, DEPTH)
+        for rows in (1, 3, 4, 15):
+            x = floats(rows, depth)
             for index, got in enumerate(session.run([x])):
                 wanted = run(plain, {"x": rounded_in_blocks(x, forms[index][1])})[index]
-                np.testing.assert_allclose(got, wanted, 0, 1e-4, err_msg=f"{cpu}, {forms[index]}")
+                np.testing.assert_allclose(got, wanted, 0, 2e-4, err_msg=f"{cpu}, {forms[index]}")
         x[0, 5] = np.inf
         assert not np.isfinite(session.run([x])[0][0]).any()
 

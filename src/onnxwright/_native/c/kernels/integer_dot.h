@@ -106,6 +106,16 @@ OW_INLINE ow_integers ow_dot_small_pairs(ow_integers sums, ow_integers a, ow_int
 #endif
 }
 
+/* The same with OW_PAIRS_ARE_FASTER, but each lane keeps two sums of 16 bits. */
+OW_INLINE ow_integers ow_add_pairs(ow_integers sums, ow_integers a, ow_integers w) {
+#if OW_PAIRS_ARE_FASTER
+    ow_shorts pairs = (ow_shorts)OW_X86(maddubs_epi16)((ow_register)a, (ow_register)w);
+    return (ow_integers)((ow_shorts)sums + pairs);
+#else
+    __builtin_trap();
+#endif
+}
+
 OW_INLINE ow_vector ow_to_floats(ow_integers v) { return __builtin_convertvector(v, ow_vector); }
 
 /* Byte `INDEX` of each lane's four, with its sign. */
@@ -153,9 +163,13 @@ OW_INLINE ow_integers ow_integer_max(ow_integers a, ow_integers b) {
 #endif
 }
 
-OW_INLINE int32_t ow_integer_lane_max(ow_integers v) {
-    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
-        v = ow_integer_max(OW_SHUFFLE(v, v, OW_ZIP_LOW), OW_SHUFFLE(v, v, OW_ZIP_HIGH));
+/* As ow_lane_sums. */
+OW_INLINE ow_integers ow_integer_lane_maxima(ow_integers *v) {
+    OW_UNROLLED for (int half = OW_LANES / 2; half; half /= 2) {
+        OW_UNROLLED for (int i = 0; i < half; i++) {
+            v[i] = ow_integer_max(OW_SHUFFLE(v[i], v[i + half], OW_ZIP_LOW),
+                                  OW_SHUFFLE(v[i], v[i + half], OW_ZIP_HIGH));
+        }
     }
     return v[0];
 }
