@@ -25,7 +25,7 @@ from onnxwright._cli import main
 from onnxwright._cli.app import app
 
 NOT_RUN = {
-    r"pip install": "It downloads.",
+    r"pip install|onnxwright export hf:": "It downloads.",
     r"scripts/": "It installs, and downloads.",
     r"(cd benchmarks|python benchmarks/)": "It takes minutes, and needs real models.",
     r"onnxwright quantize": "It needs a trained model, and data for it.",
