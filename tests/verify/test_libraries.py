@@ -46,7 +46,7 @@ def test_a_wrong_library_is_located_and_saved(tmp_path, monkeypatch):
     onnxwright.compile(graph(text, a=A), built, verify=False)
     monkeypatch.setattr(
         "onnxwright._api.verifying._compile_unverified",
-        lambda _, path, cpu: path.write_bytes(built.read_bytes()),
+        lambda _, path, like: path.write_bytes(built.read_bytes()),
     )
     case = tmp_path / "case"
     verification = onnxwright.verify(graph(text, a=A * 1.05), runtime=built, save_repro=case)
