@@ -13,7 +13,7 @@ from onnxwright._native.codegen.c_types import c_number, c_type
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.terms import Term
 
-_IN_LIBM = "Acos Acosh Asin Asinh Atan Atanh Ceil Cosh Floor Sinh Sqrt Tan".split()
+_IN_LIBM = "Acos Asin Asinh Atan Atanh Ceil Cosh Floor Sinh Sqrt Tan".split()
 _VECTORIZED = "Cos Erf Exp Log Sigmoid Sin Softplus Tanh".split()
 _UNIT = "OW_CLAMP({}, (T)0, (T)1)"
 
@@ -21,6 +21,7 @@ _UNIT = "OW_CLAMP({}, (T)0, (T)1)"
 _FORMULAS: dict[str, tuple[str, dict[str, float]]] = {
     **{op: (f"F({op.lower()})(x)", {}) for op in _IN_LIBM},
     **{op: (f"V({op.lower()})(x)", {}) for op in _VECTORIZED},
+    "Acosh": ("x >= 1 ? F(acosh)(x) : NAN", {}),  # musl's is finite for some negative numbers.
     "Affine": ("alpha * x + beta", {"alpha": 0, "beta": 0}),
     "Celu": ("x > 0 ? x : alpha * F(expm1)(x / alpha)", {"alpha": 1}),
     "Elu": ("x > 0 ? x : alpha * V(expm1_negative)(x)", {"alpha": 1}),
