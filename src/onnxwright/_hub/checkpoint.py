@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from logging import ERROR
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,7 @@ def quietly() -> Iterator[None]:
     with ExitStack() as restore:
         for library in (logging, hub_logging):
             restore.callback(library.set_verbosity, library.get_verbosity())
-            library.set_verbosity(logging.ERROR)
+            library.set_verbosity(ERROR)
         if logging.is_progress_bar_enabled():
             logging.disable_progress_bar()
             restore.callback(logging.enable_progress_bar)

@@ -44,7 +44,7 @@ class Constants:
     def matrices(self, view: View) -> Matrices | None:
         """See `Encoding.matrices`."""
         encoding = self._encodings.get(view.memory) if view.is_constant else None
-        return encoding and encoding.matrices(view)
+        return None if encoding is None else encoding.matrices(view)
 
     def trace(self, node: Node) -> None:
         """For a node whose result is constant, but which was not folded as that would be larger."""

@@ -113,9 +113,10 @@ class Encoding:
         """
         shape, start = self.integers.shape, cast("int", view.offset)
         origin = np.array(np.unravel_index(start, shape))[:, None]
+        dims, strides = cast("tuple[tuple[int, ...], ...]", (view.dims, view.strides))
         moves = []
         for axes in sides:
-            steps = (np.arange(view.dims[a]) * view.strides[a] for a in axes)  # type: ignore[arg-type]
+            steps = (np.arange(dims[axis]) * strides[axis] for axis in axes)
             offsets = reduce(np.add.outer, steps, np.array(start)).reshape(-1)
             moves.append(np.array(np.unravel_index(offsets, shape)) - origin)
         lowest, highest = (origin[:, 0] + sum(f(m, 1) for m in moves) for f in (np.min, np.max))
