@@ -94,9 +94,10 @@ def _probed(command: list[str], flags: list[str]) -> Compiler:
     done = _ask([*command, *flags, "-dM", "-E", str(Path(__file__).with_name("c") / "names.h")])
     macros = dict(re.findall(r"^#define (\S+) (.*)", done.stdout, re.MULTILINE))
     if done.returncode or "__GNUC__" not in macros:
+        advice = " Check $CC and $CFLAGS." * bool(flags or _words("CC"))
         raise UsageError(
             f"`{shlex.join([*command, *flags])}` does not work as gcc or clang does."
-            f" Check $CC and $CFLAGS.\n{done.stderr}".strip()
+            f"{advice}\n{done.stderr}".strip()
         )
     system = next((name for macro, name in _SYSTEMS.items() if macro in macros), None)
     if not system or (macros.get("__SIZEOF_POINTER__") != "8" and system != "wasi"):
