@@ -8,7 +8,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnxwright._errors import UsageError
+from onnxwright._io import filesystem
 from onnxwright._native.compilers import Compiler
 from onnxwright._native.object_cache import ObjectCache
 from onnxwright._native.platforms import Kind
@@ -80,9 +80,11 @@ def build_library(
 ) -> None:
     """Link in the order of `units`. Nothing is written to `folder`."""
     cache, common = ObjectCache(folder, repr(compiler)), c_flags(compiler, kind)
-    with tempfile.TemporaryDirectory(prefix="objects-", dir=library.absolute().parent) as scratch:
-        processes = Processes(compiler, folder, Path(scratch))
-        objects = {unit: Path(scratch, f"{index}.o") for index, unit in enumerate(units)}
+    with contextlib.ExitStack() as cleanup:
+        scratch = filesystem.hidden_folder(library.parent)
+        cleanup.callback(filesystem.remove_folder, scratch)
+        processes = Processes(compiler, folder, scratch)
+        objects = {unit: scratch / f"{index}.o" for index, unit in enumerate(units)}
 
         def translate(unit: Unit) -> None:
             flags = [*(common if unit.source.endswith(".c") else ()), *unit.flags]
@@ -94,7 +96,7 @@ def build_library(
 
         def link() -> None:
             # Apart from the library, since some linkers write further files beside it.
-            (linked := Path(scratch, "linked", library.name)).parent.mkdir()
+            (linked := scratch / "linked" / library.name).parent.mkdir()
             parts = list(map(str, objects.values()))
             if kind is Kind.STATIC:
                 processes.run([*compiler.archiver, "rcsD", str(linked), *parts])
