@@ -9,6 +9,7 @@ from models import graph
 
 import onnxwright
 from onnxwright._io import read
+from onnxwright._native.operators import activations
 from onnxwright._pipeline.building import BuildLibrary
 
 A = (np.random.default_rng(0).standard_normal((16, 16)) / 4).astype(np.float32)
@@ -83,3 +84,17 @@ def test_ties_in_quantized_layers_may_fall_either_way(tmp_path):
     verification = onnxwright.compile(quantized, tmp_path / "model.so").verification
     assert verification.status == "passed"
     assert "each stretch before it agrees" in verification.outputs[0].reason
+
+
+@pytest.mark.parametrize(("shift", "status"), [(0.0, "passed"), (0.5, "failed")])
+def test_onnxruntimes_zeros_in_a_flat_tail_are_no_offset(shift, status, tmp_path, monkeypatch):
+    """Its Sigmoid is 0 below -18, and a library's is not. A wrong argument still shows."""
+    model = graph("(float[N, 4000] x) => (y) { a = Sub(x, far) y = Sigmoid(a) }", far=20.0)
+    monkeypatch.setitem(activations._FORMULAS, "Sigmoid", (f"V(sigmoid)(x + (T){shift})", {}))
+    x = np.random.default_rng(0).normal(0, 3, (3, 4000)).astype(np.float32)
+    x[:, :40] += 20
+    try:
+        result = onnxwright.compile(model, tmp_path / "tail.so", inputs={"x": x})
+    except onnxwright.VerificationError as error:
+        result = error.result
+    assert result.verification.status == status

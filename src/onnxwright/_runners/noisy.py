@@ -140,5 +140,8 @@ class _Injection:
             moved = add("Mul", base, add("Exp", noise(base, 0.0, amplitude)))
         if argument is not None and wide == dtypes.FLOAT:
             in_tail = add("Tanh", widened(argument))
-            moved = add("Add", moved, add("Mul", in_tail, noise(base, 0.0, _ABSOLUTE)))
+            # An approximation errs alike for like arguments, so half of this is common to all.
+            once = add("Constant", value=Tensor.of(np.zeros((), np.float32)))
+            error = add("Add", *(noise(like, 0.0, _ABSOLUTE / 2) for like in (base, once)))
+            moved = add("Add", moved, add("Mul", in_tail, error))
         return moved if value.dtype == wide else add("Cast", moved, to=value.dtype)
