@@ -98,3 +98,13 @@ def test_onnxruntimes_zeros_in_a_flat_tail_are_no_offset(shift, status, tmp_path
     except onnxwright.VerificationError as error:
         result = error.result
     assert result.verification.status == status
+
+
+def test_the_gates_of_a_recurrent_layer_have_flat_tails_too(tmp_path):
+    random = np.random.default_rng(0)
+    model = graph(
+        "(float[T, 2, 8] x) => (h) { all, h = LSTM<hidden_size=64>(x, w, r) }",
+        w=random.normal(0, 15, (1, 256, 8)).astype(np.float32),
+        r=np.zeros((1, 256, 64), np.float32),
+    )
+    assert onnxwright.compile(model, tmp_path / "lstm.so").verification.status == "passed"

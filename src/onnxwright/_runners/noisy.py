@@ -86,8 +86,10 @@ class _Injection:
         exact = Value(self._names.fresh("exact"), node.graph)
         exact.producer, exact.fact = node, value.fact
         node.outputs[node.outputs.index(value)] = exact
-        saturates = has_trait(node, Trait.SATURATING) and node.inputs[0].dtype == value.dtype
-        last = self._moved(exact, node.graph, node.inputs[0] if saturates else None).producer
+        is_layer = has_trait(node, Trait.SUMMING)
+        is_function = bool(node.inputs) and node.inputs[0].dtype == value.dtype
+        saturates = has_trait(node, Trait.SATURATING) and (is_layer or is_function)
+        last = self._moved(exact, node.graph, node if saturates else None).producer
         assert last
         last.outputs, value.producer = [value], last
         self._noisy.add(value)
@@ -117,7 +119,7 @@ class _Injection:
         self._data.add(rounded)
         return rounded
 
-    def _moved(self, value: Value, graph: Graph, argument: Value | None) -> Value:
+    def _moved(self, value: Value, graph: Graph, saturating: Node | None) -> Value:
         add = partial(self._added, graph)
         wide = dtypes.DOUBLE if value.dtype == dtypes.DOUBLE else dtypes.FLOAT
 
@@ -138,10 +140,12 @@ class _Injection:
             moved = add("Mul", base, noise(base, 1.0, amplitude))
         else:  # An attribute is a float32, which cannot be that close to 1.
             moved = add("Mul", base, add("Exp", noise(base, 0.0, amplitude)))
-        if argument is not None and wide == dtypes.FLOAT:
-            in_tail = add("Tanh", widened(argument))
+        if saturating and wide == dtypes.FLOAT:
             # An approximation errs alike for like arguments, so half of this is common to all.
             once = add("Constant", value=Tensor.of(np.zeros((), np.float32)))
             error = add("Add", *(noise(like, 0.0, _ABSOLUTE / 2) for like in (base, once)))
-            moved = add("Add", moved, add("Mul", in_tail, error))
+            # The arguments of a recurrent layer's gates cannot be seen, so any may be in a tail.
+            if not has_trait(saturating, Trait.SUMMING):
+                error = add("Mul", add("Tanh", widened(saturating.inputs[0])), error)
+            moved = add("Add", moved, error)
         return moved if value.dtype == wide else add("Cast", moved, to=value.dtype)
