@@ -4,7 +4,7 @@
 
 /* The depth that is summed in registers. So much of a panel stays cached while the rows pass. */
 #define MOST_DEPTH 384
-#define MOST_DECODED_DEPTH 128
+#define MOST_DECODED_DEPTH (OW_PANEL_STRIPS == 1 ? MOST_DEPTH : 128)
 
 /* So few rows are multiplied one by one as the weights are decoded. */
 #define MOST_SINGLE_ROWS 2
