@@ -1,10 +1,9 @@
-"""The sizes at which an export is verified, and what a failure at one of them means."""
+"""The sizes at which an export is verified."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
@@ -15,12 +14,10 @@ from torch.utils import _pytree as pytree
 
 from onnxwright._export.decisions import Decision
 from onnxwright._export.decomposing import example
-from onnxwright._export.dynamism import sizes_of, spelled, traced_sizes
+from onnxwright._export.dynamism import sizes_of, traced_sizes
 from onnxwright._export.program import Translation
-from onnxwright._export.refusals import declaration, first_beyond
+from onnxwright._export.refusals import first_beyond
 from onnxwright._export.subject import Subject
-from onnxwright._export.translator import line_of
-from onnxwright._results import Verification
 
 Sizes: TypeAlias = dict[Any, int]
 Dimension: TypeAlias = tuple[Any, ...]
@@ -35,12 +32,11 @@ _CHANGES: list[Callable[[int], int]] = [
     lambda n: n - 1,
 ]
 _INEQUALITY = (sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge)
-_MOST_LINES = 3
 _MOST_GROWTH, _SMALL_TENSOR = 8, 1 << 22
 """How large a tensor may get to reach the other side of a branch: a factor, or else elements."""
 
 
-def _expression(size: Any) -> Any:
+def size_expression(size: Any) -> Any:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
@@ -52,31 +48,31 @@ def _without_window(length: Any) -> Any:
 
 class SizeSpace:
     def __init__(self, subject: Subject, translation: Translation) -> None:
-        self._symbols = symbols = translation.symbols
-        self._graph, self._names = translation.program.graph, list(translation.inputs)
+        self.symbols = symbols = translation.symbols
+        self.graph, self._names = translation.program.graph, list(translation.inputs)
         leaves = (subject.leaves[at] for at in translation.positions if subject.leaves)
         self._given = {n: list(getattr(x, "shape", ())) for n, x in zip(self._names, leaves)}
         self._positions, self._declared = translation.positions, subject.axes
         self._axes = {
-            (position, index): _expression(size)
+            (position, index): size_expression(size)
             for position, fake in zip(translation.positions, translation.inputs.values())
             for index, size in enumerate(sizes_of(fake))
         }
         traced = traced_sizes(symbols.environment)
-        self._example = {symbol: traced[symbol] for symbol in symbols.labels if symbol in traced}
+        self.example = {symbol: traced[symbol] for symbol in symbols.labels if symbol in traced}
         self._implied: dict[Any, Any] = {}
         """The symbols that PyTorch has expressed by others."""
         for position, index in self._declared.keys() & self._axes.keys():
             own = subject.decisions.shapes[position][index]
-            if own in self._example and own != self._axes[position, index]:
+            if own in self.example and own != self._axes[position, index]:
                 self._implied[own], self._axes[position, index] = self._axes[position, index], own
         decisions = subject.decisions
         # PyTorch compares sizes too, as when it clamps a slice, and what follows has the outcome.
         limits = {g.condition: g for g in decisions.guards if isinstance(g.condition, _INEQUALITY)}
-        self._branches = [
+        self.branches = [
             branch
             for branch in (decisions.branches | limits).values()
-            if branch.condition.free_symbols <= self._example.keys()
+            if branch.condition.free_symbols <= self.example.keys()
         ]
 
     def shapes(self, sizes: Sizes) -> list[list[int]]:
@@ -88,15 +84,15 @@ class SizeSpace:
 
     def groups(self) -> Iterator[list[Sizes]]:
         """Groups of alternatives. They leave what the trace assumed, but not what was declared."""
-        dimensions = self._dimensions
+        dimensions = self.dimensions
         planned: list[Iterable[Sizes]] = [self._all_changed(), *self._unequal()]
         planned += [[self._at({each: 1})] for each in dimensions]
         planned += [[self._at(dict.fromkeys(dimensions, 1))]]
         planned += [[self._at({each: 0})] for each in dimensions if self._is_cache(each)]
-        seen = [self._example | self._sizes_in(self._given)]
-        planned += [filter(self._is_affordable, self._beyond(each)) for each in self._branches]
+        seen = [self.example | self.sizes_in(self._given)]
+        planned += [filter(self._is_affordable, self.beyond(each)) for each in self.branches]
         for alternatives in planned:
-            group = [sizes for sizes in alternatives if self._is_declared(sizes)]
+            group = [sizes for sizes in alternatives if self.is_declared(sizes)]
             if group and group[0] not in seen:
                 yield [sizes for sizes in group if sizes not in seen]
                 seen.append(group[0])
@@ -105,38 +101,38 @@ class SizeSpace:
     def _joins(self) -> list[tuple[fx.Node, int]]:
         """Each concatenation, with its axis."""
         joins = (torch.ops.aten.cat.default, torch.ops.aten.concat.default)
-        nodes = (node for node in self._graph.nodes if node.target in joins)
+        nodes = (node for node in self.graph.nodes if node.target in joins)
         return [(n, n.args[1] if n.args[1:] else n.kwargs.get("dim", 0)) for n in nodes]
 
     @cached_property
-    def _totals(self) -> dict[Any, Any]:
+    def totals(self) -> dict[Any, Any]:
         """The axes that are as long as something that the module joins, like a decoder's mask.
 
         No guard says so if the module pads or slices a mask of another length.
         """
-        lengths = dict.fromkeys(_expression(example(n).shape[axis]) for n, axis in self._joins)
+        lengths = dict.fromkeys(size_expression(example(n).shape[axis]) for n, axis in self._joins)
         sums = map(_without_window, lengths)
-        decisions = self._symbols.decisions
+        decisions = self.symbols.decisions
         compared = [
             {s for own in each.condition.free_symbols for s in self._implied.get(own, own).atoms()}
-            for each in (*decisions.guards, *self._branches)
+            for each in (*decisions.guards, *self.branches)
         ]
         totals: dict[Any, Any] = {}
         for joined in (each for each in sums if each.is_Add):
             terms = joined.free_symbols
-            for symbol in self._symbols.names.keys() - terms:
+            for symbol in self.symbols.names.keys() - terms:
                 if (
-                    terms <= self._example.keys() - totals.keys()
+                    terms <= self.example.keys() - totals.keys()
                     and not any(symbol in other.free_symbols for other in totals.values())
-                    and joined.xreplace(self._example) == self._example[symbol]
+                    and joined.xreplace(self.example) == self.example[symbol]
                     and any(symbol in each and each & terms for each in compared)
                 ):
                     totals.setdefault(symbol, joined)
         return totals
 
     @cached_property
-    def _dimensions(self) -> list[Dimension]:
-        return self._grouped([each for each in self._symbols.names if each not in self._totals])
+    def dimensions(self) -> list[Dimension]:
+        return self._grouped([each for each in self.symbols.names if each not in self.totals])
 
     def _grouped(self, symbols: Iterable[Any]) -> list[Dimension]:
         """Symbols of one size go together if they have one name, or none and the same axis."""
@@ -146,20 +142,20 @@ class SizeSpace:
         }
         grouped = defaultdict(list)
         for symbol in symbols:
-            grouped[keys.get(symbol, symbol), self._example[symbol]].append(symbol)
+            grouped[keys.get(symbol, symbol), self.example[symbol]].append(symbol)
         return [tuple(each) for each in grouped.values()]
 
     def _at(self, changes: dict[Dimension, int]) -> Sizes:
         """The example with these changes, and with what follows from them."""
-        sizes = self._example | {symbol: n for each, n in changes.items() for symbol in each}
-        for derived in (self._totals, self._implied):
+        sizes = self.example | {symbol: n for each, n in changes.items() for symbol in each}
+        for derived in (self.totals, self._implied):
             sizes |= {symbol: int(by.xreplace(sizes)) for symbol, by in derived.items()}
         return sizes
 
     def _alone(self, dimension: Dimension, size: int) -> Sizes:
-        return self._example | dict.fromkeys(dimension, size)
+        return self.example | dict.fromkeys(dimension, size)
 
-    def _is_declared(self, sizes: Sizes) -> bool:
+    def is_declared(self, sizes: Sizes) -> bool:
         for place, expression in self._axes.items():
             size, declared = int(expression.xreplace(sizes)), self._declared.get(place)
             if size < 0 or (declared and not declared.allows(size)):
@@ -167,18 +163,18 @@ class SizeSpace:
         return True
 
     def _is_traced(self, sizes: Sizes) -> bool:
-        ranges = self._symbols.program.range_constraints
+        ranges = self.symbols.program.range_constraints
         return (
-            self._is_declared(sizes)
+            self.is_declared(sizes)
             and all(
                 ranges[s].lower <= n <= ranges[s].upper for s, n in sizes.items() if s in ranges
             )
-            and all(Decision(g.expr, None).holds(sizes) for g in self._symbols.environment.guards)
+            and all(Decision(g.expr, None).holds(sizes) for g in self.symbols.environment.guards)
         )
 
     def _all_changed(self) -> Iterator[Sizes]:
         """Sizes that the trace admits, those that change most first."""
-        example = {each: self._example[each[0]] for each in self._dimensions}
+        example = {each: self.example[each[0]] for each in self.dimensions}
         for first in range(len(_CHANGES) if example else 0):
             sizes = {each: _CHANGES[first](size) for each, size in example.items()}
             if not self._is_traced(self._at(sizes)):
@@ -192,8 +188,8 @@ class SizeSpace:
     def _unequal(self) -> Iterator[Iterable[Sizes]]:
         """Of dimensions that are equal in the example, like a height and a width, each alone."""
         earlier: set[int] = set()
-        for each in self._dimensions:
-            if (size := self._example[each[0]]) in earlier:
+        for each in self.dimensions:
+            if (size := self.example[each[0]]) in earlier:
                 changed = [self._at({each: change(size)}) for change in _CHANGES]
                 yield filter(self._is_traced, changed)
             earlier.add(size)
@@ -208,34 +204,32 @@ class SizeSpace:
         return any(
             is_input(part)
             and example(part).dim() == example(node).dim()
-            and _expression(example(part).shape[axis]) in dimension
+            and size_expression(example(part).shape[axis]) in dimension
             for node, axis in self._joins
             for part in pytree.tree_leaves(node.args[0])
         )
 
-    def _paths(
-        self, branches: list[Decision]
-    ) -> Iterator[tuple[Dimension, Callable[[int], Sizes]]]:
+    def paths(self, branches: list[Decision]) -> Iterator[tuple[Dimension, Callable[[int], Sizes]]]:
         """The ways to change one dimension. A branch may be all that ties it to another."""
-        for each in self._dimensions:
+        for each in self.dimensions:
             yield each, partial(lambda own, n: self._at({own: n}), each)
         asked = {symbol for branch in branches for symbol in branch.condition.free_symbols}
-        for each in self._grouped(self._example):
+        for each in self._grouped(self.example):
             strict = any(
                 a.is_strict for p, a in self._declared.items() if self._axes.get(p) in each
             )
-            if asked.intersection(each) and not (strict or self._totals.keys() & each):
+            if asked.intersection(each) and not (strict or self.totals.keys() & each):
                 moved = partial(self._alone, each)
-                if not any(t.free_symbols.intersection(each) for t in self._totals.values()):
+                if not any(t.free_symbols.intersection(each) for t in self.totals.values()):
                     yield each, moved
 
-    def _beyond(self, branch: Decision) -> Iterator[Sizes]:
+    def beyond(self, branch: Decision) -> Iterator[Sizes]:
         """Near sizes at which the code goes the other way."""
-        for each, at in self._paths([branch]):
-            moved = at(self._example[each[0]] + 1)
-            if all(moved[s] == self._example[s] for s in branch.condition.free_symbols):
+        for each, at in self.paths([branch]):
+            moved = at(self.example[each[0]] + 1)
+            if all(moved[s] == self.example[s] for s in branch.condition.free_symbols):
                 continue
-            size, holds = self._example[each[0]], partial(_holds, [branch], at)
+            size, holds = self.example[each[0]], partial(all_hold, [branch], at)
             for direction in (-1, 1):
                 if edge := first_beyond(size, holds, direction):
                     # At the edge itself both sides often agree.
@@ -243,19 +237,21 @@ class SizeSpace:
 
     @cached_property
     def _volumes(self) -> set[Any]:
-        values = (example(node) for node in self._graph.nodes)
-        shapes = {tuple(map(_expression, v.shape)) for v in values if isinstance(v, torch.Tensor)}
+        values = (example(node) for node in self.graph.nodes)
+        shapes = {
+            tuple(map(size_expression, v.shape)) for v in values if isinstance(v, torch.Tensor)
+        }
         volumes = (sympy.Mul(*shape) for shape in shapes)
-        return {v for v in volumes if v.free_symbols and v.free_symbols <= self._example.keys()}
+        return {v for v in volumes if v.free_symbols and v.free_symbols <= self.example.keys()}
 
     def _is_affordable(self, sizes: Sizes) -> bool:
         own, other = (
             max((int(volume.xreplace(at)) for volume in self._volumes), default=0)
-            for at in (self._example, sizes)
+            for at in (self.example, sizes)
         )
         return other <= max(_MOST_GROWTH * own, _SMALL_TENSOR)
 
-    def _sizes_in(self, shapes: Mapping[str, list[int]]) -> Sizes:
+    def sizes_in(self, shapes: Mapping[str, list[int]]) -> Sizes:
         """A number that is an input has no shape, and is left out."""
         sizes, names = {}, dict(zip(self._positions, self._names))
         for (position, index), size in self._axes.items():
@@ -268,80 +264,7 @@ class SizeSpace:
                 )
         return sizes
 
-    def _told(self, branches: list[Decision]) -> list[str]:
-        """For the first few lines, the side that was traced."""
-        lines: dict[Any, str] = {}
-        for branch in branches:
-            lines.setdefault(branch.line, spelled(branch.condition, self._symbols.labels))
-        told = [
-            f"The code branches at {at}, and the model has the side {c}." for at, c in lines.items()
-        ]
-        return told[:_MOST_LINES]
 
-    def unverified(self, verification: Verification) -> list[str]:
-        """Notes on the trace's bounds, and on the sides of branches that no run took."""
-        runs = [self._example | self._sizes_in(shapes) for shapes in verification.runs]
-        left = [
-            branch
-            for branch in self._branches
-            if branch.condition in self._symbols.decisions.branches
-            and all(map(branch.holds, runs))
-            and any(map(self._is_declared, self._beyond(branch)))
-        ]
-        notes = [f"{text} The other side was not verified." for text in self._told(left)]
-        for symbol, name in self._symbols.names.items():
-            bounds = self._symbols.program.range_constraints.get(symbol)
-            if bounds is None or symbol in self._totals:
-                continue
-            is_limited = bounds.lower > 2 and all(run[symbol] > 1 for run in runs)
-            if is_limited or bounds.upper < 1 << 62:
-                high = f" to {bounds.upper}" if bounds.upper < 1 << 62 else " up"
-                notes.append(f"PyTorch traced '{name}' for sizes from {bounds.lower}{high}.")
-        return notes
-
-    def explained(self, verification: Verification) -> Verification:
-        """A failure, with its sizes by name, and with the branch that they do not follow."""
-        failed = verification.status == "failed" and verification.runs
-        if not (found := self._sizes_in(verification.runs[0]) if failed else {}):
-            return verification
-        labels, sizes = self._symbols.labels, self._example | found
-        named = ", ".join(dict.fromkeys(f"{labels[s]} = {n}" for s, n in found.items()))
-        parts = [f"{verification.reason} That is at {named}."]
-        if broken := [branch for branch in self._branches if not branch.holds(sizes)]:
-            parts += [*self._told(broken), self._remedy(broken, sizes)]
-            return replace(verification, reason=" ".join(parts), first_divergence=None)
-        for each in self._dimensions:
-            name, size, traced = labels[each[0]], sizes[each[0]], self._example[each[0]]
-            if size < min(2, traced):
-                parts += self._squeezes(each)
-                bound = declaration(name, max(traced, 2), size.__lt__)
-                parts.append(f"If '{name}' is never {size}, declare it as {bound}.")
-        return replace(verification, reason=" ".join(parts))
-
-    def _squeezes(self, dimension: Dimension) -> list[str]:
-        return [
-            f"The squeeze in {line_of(node) or 'forward'} names no axis, so it drops that one too."
-            for node in self._graph.nodes
-            if node.target is torch.ops.aten.squeeze.default
-            and any(_expression(size) in dimension for size in example(node).shape)
-        ][:_MOST_LINES]
-
-    def _remedy(self, broken: list[Decision], failing: Sizes) -> str:
-        rewrite = "write the branch with torch.cond or torch.where."
-        for each, at in self._paths(broken):
-            name, size = self._symbols.labels[each[0]], self._example[each[0]]
-            if size == failing[each[0]] or _holds(broken, at, failing[each[0]]):
-                continue
-            if size < 2:
-                return f"Give an example in which '{name}' is 2 or more, or {rewrite}"
-            related = {s for b in broken for s in b.condition.free_symbols}
-            if len({self._symbols.labels[symbol] for symbol in related}) > 1:
-                break
-            if bound := declaration(name, size, partial(_holds, broken, at)):
-                return f"Declare '{name}' as {bound}, or {rewrite}"
-        return f"Make these dimensions static, give equal ones a single Dim, or {rewrite}"
-
-
-def _holds(decisions: list[Decision], at: Callable[[int], Sizes], size: int) -> bool:
+def all_hold(decisions: list[Decision], at: Callable[[int], Sizes], size: int) -> bool:
     sizes = at(size)
     return all(each.holds(sizes) for each in decisions)

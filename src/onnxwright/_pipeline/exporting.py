@@ -11,6 +11,7 @@ from typing import cast
 from onnxwright._export.examples import examples
 from onnxwright._export.exportable import Exportable
 from onnxwright._export.program import Translation
+from onnxwright._export.size_notes import explained, unverified
 from onnxwright._export.sizes import SizeSpace
 from onnxwright._export.subject import Subject
 from onnxwright._inputs import Feeds
@@ -50,17 +51,17 @@ def export_graph(
             "translate": translated - captured,
             "optimize": time.perf_counter() - translated - verifying,
         }
-        unverified = space.unverified(result.verification)
+        untried = unverified(space, result.verification)
         result = replace(
             result,
             bytes_before=result.bytes_before + translation.weight_bytes,
-            verification=space.explained(result.verification),
+            verification=explained(space, result.verification),
             findings=[],  # The translation's, which the user can do nothing about.
             notes=[
                 *graph.notes,
                 *subject.notes,
                 *translation.symbols.notes,
-                *unverified,
+                *untried,
                 *result.notes,
             ],
         )

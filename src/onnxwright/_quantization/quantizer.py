@@ -11,8 +11,8 @@ from onnxwright._io import Document
 from onnxwright._ir import Graph, Model, Value
 from onnxwright._ir.to_proto import model_to_proto
 from onnxwright._ir.walks import downstream
-from onnxwright._quantization.balancing import equalize
 from onnxwright._quantization.choice import Plan, Scheme
+from onnxwright._quantization.equalization import equalize
 from onnxwright._quantization.fitted import Fitted
 from onnxwright._quantization.fitting import Calibration, stored
 from onnxwright._quantization.layers import Layer, find_layers
