@@ -1,6 +1,13 @@
 """Export tiny models from transformers, timm and MONAI, and compare the results with eager's.
 
-Needs those three, and `onnxscript` for the stock exporter. docs/export-coverage.md has the method.
+Needs those three, and `onnxscript` for the stock exporter.
+
+The candidates are every model type in ten of transformers' task mappings, one model of each timm
+family, and 26 MONAI networks, each list shuffled. One is usable if it builds with one or two
+layers, runs in eager mode, and responds to its input. The batch and the length of text or audio are
+dynamic, image sizes are static, and caches are off. Both exporters run with their defaults, so a
+failed verification counts as a refusal. A model is right if each output is within 0.1% of its
+largest magnitude at three sizes, one of them a batch of 1.
 """
 
 import argparse

@@ -3,6 +3,12 @@
 Each mutant is a valid model with one attribute, weight shape or constant changed. onnxruntime
 says whether it is broken. The models are ONNX's own operator tests and those on the command line;
 each of the latter needs sample inputs in `*.npz` files in its folder.
+
+Operator tests get every input but the first as an initializer. Those that onnxruntime cannot run
+or `onnx.checker` rejects are left out. Inner annotations and output sizes are removed, since they
+would give most mutants away. A mutant is broken if onnxruntime, with its optimizations off, fails
+to load it or fails on every input tried: the samples and, for a given model, all dynamic axes at
+1, 2 and 32. Only errors count as found, and `onnx.checker` runs with `full_check=True`.
 """
 
 from __future__ import annotations

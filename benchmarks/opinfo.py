@@ -1,6 +1,13 @@
 """Export PyTorch's OpInfo samples in float32, and compare onnxruntime's results with eager.
 
-Needs `expecttest`, and `onnxscript` for the stock exporter. docs/export-coverage.md has the method.
+Needs `expecttest`, and `onnxscript` for the stock exporter.
+
+The samples' tensors become inputs with static shapes. Both exporters use their default opset and
+optimizer, and verification is off so that it cannot turn a wrong file into a refusal. A sample is
+right if types, shapes, integers and NaNs match and floats are within `1e-4 + 1e-3 * |expected|`.
+An operator counts as its worst sample. "Does not run" means that onnxruntime rejected the file,
+failed, crashed or hung. Samples are left out if they are random, take or return sparse, complex or
+bfloat16 tensors, or return anything but tensors.
 """
 
 import argparse

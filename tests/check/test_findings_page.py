@@ -1,7 +1,8 @@
-"""docs/findings.md lists every code that the source can emit, with an example that gives it."""
+"""docs/findings.md lists every code that the source can emit, and an example gives each."""
 
 import ast
 import re
+import tomllib
 from pathlib import Path
 
 import onnx
@@ -11,7 +12,12 @@ import onnxwright
 from onnxwright._check import ADVICE
 
 PAGE = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
-ENTRIES = re.findall(r"(?ms)^## `([\w-]+)`: (\w+)(, repaired)?$.*?^```\n(.*?)^```", PAGE)
+LISTED = [
+    (code, severity.lower())
+    for severity, section in re.findall(r"(?ms)^## (Error|Warning)s\b(.*?)(?=^## |\Z)", PAGE)
+    for code in re.findall(r"(?m)^- `([\w-]+)`", section)
+]
+EXAMPLES = tomllib.loads(Path(__file__).with_name("finding_examples.toml").read_text())
 HEADER = '<ir_version: 9, opset_import: ["" : 18]>'
 CODE_POSITION = {
     **dict.fromkeys(("fail", "report", "warn", "Fault", "_warning"), 0),
@@ -45,24 +51,24 @@ def test_every_code_in_the_source_has_advice():
 
 
 def test_the_page_lists_every_code_once():
-    assert [entry[0] for entry in ENTRIES] == sorted(ADVICE)
+    assert sorted(code for code, _ in LISTED) == sorted(ADVICE) == list(EXAMPLES)
 
 
-@pytest.mark.parametrize("code, severity, repaired, text", ENTRIES, ids=[e[0] for e in ENTRIES])
-def test_example_gives_its_code(code, severity, repaired, text):
+@pytest.mark.parametrize("code, severity", LISTED)
+def test_example_gives_its_code(code, severity):
+    text, repaired = EXAMPLES[code]["model"], EXAMPLES[code].get("repaired", False)
     model = onnx.parser.parse_model(text if text.startswith("<") else HEADER + text)
     if code == "not-expressible":
         with pytest.raises(onnxwright.ModelError, match=code):
             onnxwright.optimize(model, opset=11)
         return
     if code.startswith("target-"):
-        target = re.search(rf"(?s)## `{code}`.*?`--target (\S+)`", PAGE)[1]
-        found = onnxwright.check(model, target=target).findings
+        found = onnxwright.check(model, target=EXAMPLES[code]["target"]).findings
         assert {(finding.code, finding.severity) for finding in found} == {(code, severity)}
         assert onnxwright.check(model).findings == []
         return
     (finding,) = onnxwright.check(model).findings
-    assert (finding.code, finding.severity, finding.repairable) == (code, severity, bool(repaired))
+    assert (finding.code, finding.severity, finding.repairable) == (code, severity, repaired)
     if repaired:
         assert onnxwright.check(onnxwright.repair(model).model).findings == []
     elif severity == "error":

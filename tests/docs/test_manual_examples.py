@@ -9,7 +9,6 @@ import re
 import shlex
 import subprocess
 import sys
-from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +17,7 @@ import pytest
 import torch
 from manual import PAGES, ROOT, blocks
 from models import feeds, graph
+from PIL import Image
 from typer.main import get_command
 
 import onnxwright
@@ -26,22 +26,23 @@ from onnxwright._cli.app import app
 
 NOT_RUN = {
     r"pip install|onnxwright export hf:": "It downloads.",
+    r"onnxwright .* smol\b": "It needs that download.",
     r"scripts/": "It installs, and downloads.",
     r"(cd benchmarks|python benchmarks/)": "It takes minutes, and needs real models.",
-    r"onnxwright quantize": "It needs a trained model, and data for it.",
     r"onnxwright view": "It serves until Ctrl-C.",
-    r"CFLAGS=|onnxwright compile .* --platform": "It needs zig or a sanitizer.",
+    r"onnxwright compile .* --platform": "It takes zig a minute.",
 }
 """Commands of onnxwright's among these are still parsed."""
 
 NOT_CODE = {"", "text", "diff", "js"}
-"""Output, diagrams and JavaScript. The models of findings.md have a test of their own."""
+"""Output, diagrams and JavaScript."""
 
-MODEL = """(float[batch, 3, 224, 224] x) => (float[batch, 3] logits) {
-    corner = Slice (x, starts, ends, axes)
-    same = Identity (corner)
+MODEL = """(float[batch, 3, 224, 224] x) => (float[batch, 10] logits) {
+    features = Conv <strides = [112, 112]> (x, filters)
+    active = Relu (features)
+    same = Identity (active)
     hidden = Flatten (same)
-    logits = Mul (hidden, weight)
+    logits = MatMul (hidden, weight)
 }"""
 
 
@@ -53,19 +54,29 @@ def blocks_with_files(page):
 
 def write_models():
     """Before each block, since an earlier one may have written over them."""
-    model = graph(
-        MODEL, opset=17, ir_version=8, starts=[0, 0], ends=[1, 1], axes=[2, 3], weight=(3,)
-    )
+    weights = {"filters": (16, 3, 2, 2), "weight": (64, 10)}
+    model = graph(MODEL, opset=17, ir_version=8, **weights)
     for name in ("model.onnx", "small.onnx"):
         onnx.save(model, name)
+    onnx.save(graph(MODEL.replace("Relu", "Abs"), 17, 8, **weights), "suspect.onnx")
     np.savez("sample.npz", **feeds(model, [1]))
 
 
+def write_calibration_data():
+    random = np.random.default_rng(0)
+    for folder in ("samples", "photos"):
+        Path(folder).mkdir()
+    for number in range(8):
+        np.savez(f"samples/{number}.npz", x=random.random((3, 224, 224), np.float32))
+        Image.fromarray(random.integers(0, 256, (24, 32, 3), np.uint8)).save(f"photos/{number}.png")
+
+
 def write_readers_files(page):
-    export_page = ROOT / "docs" / "export.md"
-    for block, file in (*blocks_with_files(export_page), *blocks_with_files(page)):
+    for block, file in (*blocks_with_files(ROOT / "README.md"), *blocks_with_files(page)):
         if file and not file.startswith("_"):
             Path(file).write_text(block.text)
+    if "--calibration" in page.read_text("utf-8"):
+        write_calibration_data()
     if "program.pt2" in page.read_text("utf-8"):
         torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(2),)), "program.pt2")
 
@@ -73,11 +84,11 @@ def write_readers_files(page):
 def run_command(line):
     words = shlex.split(line, comments=True)
     if any(re.match(rule, line) for rule in NOT_RUN):
-        program, *rest = dropwhile(lambda word: "=" in word, words)
+        program, *rest = words
         if program == "onnxwright":
             get_command(app).commands[rest[0]].make_context(rest[0], rest[1:])
     elif words[0] == "onnxwright":
-        assert main(words[1:]) == 0, line
+        assert main(words[1:]) == ("# exit status 1" in line), line
     else:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         subprocess.run(words, check=True, timeout=120, env=os.environ | {"PATH": path})
@@ -92,8 +103,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     main(["--version"])  # Attaches the commands.
     write_readers_files(page)
-    tokens = np.ones((1, 4), np.int64)
-    names = {"__name__": "reader", "numpy": np, "ids": tokens, "mask": tokens}
+    names = {"__name__": "reader"}
     for block, file in blocks_with_files(page):
         write_models()
         place = f"{page.name}:{block.line}"

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 import typing
+from functools import cache
 
 import pytest
 from manual import PAGES, ROOT, anchors, links
@@ -36,13 +37,26 @@ def test_the_files_for_extending_exist():
     assert named and [name for name in named if not any((h / name).exists() for h in homes)] == []
 
 
-def test_every_option_is_mentioned():
+@cache
+def options():
+    """Of each command, without their dashes."""
     main(["--version"])  # Attaches the commands.
+    return {
+        name: {spelling.lstrip("-") for option in command.params for spelling in option.opts}
+        for name, command in get_command(app).commands.items()
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_options_that_a_page_names_exist(page):
+    named = set(re.findall(r"`--(?:no-)?([a-z-]+)", page.read_text("utf-8")))
+    if page.name != "migrating.md":  # It has those of other tools.
+        assert named <= set().union({"help"}, *options().values())
+
+
+def test_every_command_is_shown():
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    for command in get_command(app).commands.values():
-        for option in command.params:
-            spelling = (option.secondary_opts or option.opts)[0]
-            assert not spelling.startswith("--") or re.search(rf"{spelling}(?![\w-])", manual)
+    assert [name for name in options() if f"onnxwright {name}" not in manual] == []
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -52,7 +66,9 @@ def test_the_python_page_is_complete(name):
     assert rows or name == "OnnxwrightError"
     parts = set()
     if inspect.isfunction(thing):
-        parts = set(inspect.signature(thing).parameters)
+        shared = {"input_shapes", "dims", "progress"}
+        spelled = {option.replace("-", "_") for option in options().get(name, ())}
+        parts = set(inspect.signature(thing).parameters) - spelled - shared
     elif dataclasses.is_dataclass(thing):
         parts = set(inspect.get_annotations(thing))
     assert parts <= set(re.findall(r"\w+", "".join(rows)))

@@ -175,7 +175,7 @@ def _require_pretrained(source: str, task: str | None, logits: str | None) -> No
         raise UsageError(f"--logits takes all or last, not {logits!r:.60}.")
     if importlib.util.find_spec("transformers") is None:
         raise UsageError(
-            "hf: needs transformers. Install it with `pip install 'onnxwright[transformers]'`."
+            "hf: needs transformers. Install it with `pip install torch transformers pillow`."
         )
     if int((found := version("transformers")).partition(".")[0]) < 5:
         raise UsageError(
