@@ -49,7 +49,7 @@ def options():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_options_that_a_page_names_exist(page):
-    named = set(re.findall(r"`--(?:no-)?([a-z-]+)", page.read_text("utf-8")))
+    named = set(re.findall(r"`--(?:no-)?([a-z0-9-]+)", page.read_text("utf-8")))
     if page.name != "migrating.md":  # It has those of other tools.
         assert named <= set().union({"help"}, *options().values())
 
