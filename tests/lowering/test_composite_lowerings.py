@@ -76,6 +76,13 @@ def test_newer_operators_in_opset_11(text, weights):
     compare(model, converted(model, 11))
 
 
+def test_a_mask_that_is_shorter_than_the_keys_hides_the_rest():
+    model = graph(f"{QKV}, bool[L, M] m) => (y) {{ y = Attention (q, k, v, m) }}", 24, 12)
+    inputs = feeds(model, [5]) | {"m": np.ones((5, 3), bool)}
+    seen = inputs | {name: inputs[name][:, :, :3].copy() for name in "kv"}
+    assert_same(run(converted(model, 18), inputs), run(model, seen))
+
+
 LACKING = [
     ("Hardmax", f"{X} => (y) {{ y = Hardmax <axis = 1> (x) }}", {}),
     ("Softplus", f"{X} => (y) {{ y = Softplus (x) }}", {}),

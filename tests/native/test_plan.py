@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import pytest
 from compiled_models import plan_of
 from onnx import numpy_helper
 
@@ -59,3 +60,14 @@ def test_a_chain_takes_turns_in_two_slots_and_outputs_keep_theirs():
     outputs = ", ".join(f"float[N, 8] v{i + 1}" for i in range(6))
     shown = parsed(f"(float[N, 8] v0) => ({outputs}) {{ {steps} }}", w=(8, 8))
     assert len(set(assign_slots(plan_of(shown)).values())) == 6
+
+
+@pytest.mark.parametrize("keys", ["S", "T"])
+def test_grouped_heads_share_their_keys_without_a_copy(keys):
+    model = onnx.parser.parse_model(f"""<ir_version: 11, opset_import: ["" : 23]>
+        g (float[N, 4, L, 8] q, float[N, 2, S, 8] k, float[N, 2, S, 8] v, bool[L, {keys}] m)
+        => (float[N, 4, L, 8] y) {{ y = Attention(q, k, v, m) }}""")
+    calls = plan_of(model).calls
+    [reader] = [call for call in calls if any(node.kind == "MatMul" for node in call.nodes)]
+    assert reader.kernel == "attention"
+    assert not any(node.kind in ("Gather", "Expand") for call in calls for node in call.nodes)

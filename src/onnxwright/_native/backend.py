@@ -14,6 +14,10 @@ _DECODING = ("Cast", "DequantizeLinear", "com.microsoft::GatherBlockQuantized")
 
 
 class _Backend(Target):
+    @property
+    def multiplies_any_rank(self) -> bool:
+        return True
+
     def has_type(self, value: Value) -> bool:
         """Weights may be stored in types with which nothing computes."""
         if value.dtype in WIDENED and value.constant is not None:

@@ -54,7 +54,7 @@ class Quantize:
     def attempts(self, exact: Candidate, setting: Setting) -> Iterator[Candidate]:
         target = setting.goal and setting.goal.target
         self._placement = target.quantization if target else Placement()
-        self._is_for_onnxruntime = not target or target.name.startswith("onnxruntime")
+        self._is_for_onnxruntime = not target or target.is_onnxruntime
         if not self._placement.saturates:
             self.weight_range = Range.FULL
         elif self.weight_range is Range.PAIRS and not self._is_for_onnxruntime:

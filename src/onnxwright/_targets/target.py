@@ -103,6 +103,15 @@ class Target:
         """Without this, `quantization` means nothing."""
         return self.has("QuantizeLinear") and self.has("DequantizeLinear")
 
+    @property
+    def is_onnxruntime(self) -> bool:
+        return self.name.startswith("onnxruntime")
+
+    @property
+    def multiplies_any_rank(self) -> bool:
+        """Whether MatMul is known to broadcast operands of five axes."""
+        return self.is_onnxruntime
+
     def has(self, kind: str, opset: int | None = None) -> bool:
         if self.operators is not None and kind not in self.operators:
             domain, colons, _ = kind.rpartition("::")

@@ -39,7 +39,15 @@ def _with_heads(op: Builder, x: Value, *heads: int) -> Value:
 def _broadcasts_groups(goal: Goal, mask: Value | None) -> bool:
     """An axis for the groups spares a copy of the cache, but some runtimes lack 5-D products."""
     for_all_heads = not mask or rank_of(mask) < 3 or _static_size(mask, -3) == 1
-    return for_all_heads and (goal.target is None or goal.target.name.startswith("onnxruntime"))
+    return for_all_heads and (goal.target is None or goal.target.multiplies_any_rank)
+
+
+def _for_all_keys(op: Builder, bias: Value, keys: Value) -> Value:
+    """A mask that is shorter than the keys hides the rest."""
+    if bias.shape and keys.shape and bias.shape[-1] == keys.shape[2]:
+        return bias
+    missing = op.Sub(op.Shape(keys, start=2, end=3), op.Shape(bias, start=-1))
+    return op.Pad(bias, op.Concat([0], missing, axis=0), op.constant(-math.inf, bias.dtype), [-1])
 
 
 @lowering("Attention")
@@ -58,10 +66,7 @@ def attention(node: Node, op: Builder, goal: Goal) -> Patch:
         k, v = op.Concat(past, k, axis=2), op.Concat(node.inputs[5], v, axis=2)
     present = [k, v]
     heads, shared, size = _static_size(q, 1), _static_size(k, 1), _static_size(q, 3)
-    # A mask may be shorter than the keys, and is then padded.
-    if not (heads and shared and size) or (
-        mask and (mask.shape or ())[-1:] != (k.shape or ())[2:3]
-    ):
+    if not (heads and shared and size):
         return None
     queries, is_grouped = q, shared not in (1, heads)
     if in_groups := is_grouped and _broadcasts_groups(goal, mask):
@@ -82,7 +87,8 @@ def attention(node: Node, op: Builder, goal: Goal) -> Patch:
     biases = []
     if mask:
         is_boolean = mask.dtype == dtypes.BOOL
-        biases.append(op.Where(mask, zero, never) if is_boolean else cast(op, mask, zero.dtype))
+        given = op.Where(mask, zero, never) if is_boolean else cast(op, mask, zero.dtype)
+        biases.append(_for_all_keys(op, given, present[0]))
     if get("is_causal"):
         rows = positions(op, queries, 2, 1)
         rows = op.Add(rows, extent(op, past, 2)) if past else rows

@@ -53,7 +53,7 @@ def _packed(op: Builder, x: Value, width: int) -> Value:
 def fuse_cached_attention(node: Node, op: Builder, goal: Goal) -> Patch:
     """Every row has the full length, and the mask, padding included, becomes the bias."""
     (q, k, v), mask = node.inputs[:3], node.input(3)
-    if not (goal.target and goal.target.name.startswith("onnxruntime")) or len(node.inputs) != 4:
+    if not (goal.target and goal.target.is_onnxruntime) or len(node.inputs) != 4:
         return None
     options = (item for item in node.attributes.items() if item[0] != "scale")
     if not _PLAIN.issuperset(options) or any(value.readers for value in node.outputs[1:]):
