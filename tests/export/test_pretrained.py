@@ -191,5 +191,5 @@ def test_bad_usage_names_its_cause(encoder, tmp_path, source, options, message):
 
 def test_without_transformers_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(onnxwright.UsageError, match=r"pip install 'onnxwright\[transformers\]'"):
+    with pytest.raises(onnxwright.UsageError, match="pip install torch transformers"):
         onnxwright.export("hf:some/name", None, tmp_path)

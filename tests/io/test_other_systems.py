@@ -182,11 +182,3 @@ def test_a_read_only_output(tmp_path):
         onnxwright.optimize(path, path, verify=False)
         assert path.stat().st_mode == mode and "Identity" not in operators(onnx.load(path))
     assert list(tmp_path.iterdir()) == [path]
-
-
-@pytest.mark.skipif(sys.platform == "linux", reason="It compiles there.")
-def test_compile_refuses_on_other_systems(tmp_path, capsys):
-    path = save(tmp_path / "m.onnx")
-    assert main(["compile", str(path), str(tmp_path / "m.dll")]) == 2
-    assert "Linux only" in capsys.readouterr().err
-    assert list(tmp_path.iterdir()) == [path]

@@ -38,7 +38,7 @@ def test_optimize_does_without_a_wrong_rule(wrong_rule, tmp_path):
 
 def test_compile_does_too_and_builds_no_library_to_bisect(wrong_rule, tmp_path, monkeypatch):
     built, build = [], building.build_library
-    monkeypatch.setattr(building, "build_library", lambda *a: (built.append(a[3]), build(*a)))
+    monkeypatch.setattr(building, "build_library", lambda *a: (built.append(a[4]), build(*a)))
     result = onnxwright.compile(graph(WAVE), tmp_path / "m.so", emit_c=tmp_path / "c")
     assert (result.verification.status, blamed(result)) == ("passed", ["sine-is-cosine"])
     assert sum(path.name == "m.so" for path in built) == 2
