@@ -200,7 +200,7 @@ def test_the_runtime_leaves_a_float_layer_between_integer_ones_alone(
 
 
 def test_a_budget_that_cannot_hold_writes_nothing(tmp_path):
-    with pytest.raises(onnxwright.VerificationError, match="above the budget"):
+    with pytest.raises(onnxwright.VerificationError, match=r"above the budget.*--max-error"):
         onnxwright.quantize(encoder(), tmp_path / "q.onnx", calibration=tokens(), max_error=1e-7)
     assert list(tmp_path.iterdir()) == []
 

@@ -19,6 +19,8 @@ from onnxwright._results import OutputComparison, Verification
 from onnxwright._runners.runner import Results
 from onnxwright._verify.verdict import Verdict
 
+_WAY_OUT = " Calibrate on more inputs that are typical of the model's task, or raise --max-error."
+
 
 def within_budget(
     sides: Sides,
@@ -67,9 +69,10 @@ def within_budget(
     notes = [] if is_real else ["The error was measured on made-up inputs, and yours may differ."]
     if caches:
         notes.append("The cache has no budget: it is judged by the logits of the later steps.")
+    advice = _WAY_OUT if status == "failed" else ""
     verification = Verification(
         status=status,
-        reason=f"'{notable[0].name}': {notable[0].reason}" if notable else None,
+        reason=f"'{notable[0].name}': {notable[0].reason}{advice}" if notable else None,
         runs=[trial.shapes for trial in trials],
         max_error=None if notable else max(e.error or 0.0 for e in outputs if e.name not in caches),
         notes=notes,
