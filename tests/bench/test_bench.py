@@ -125,6 +125,23 @@ def test_products_that_became_one_share_a_row():
     assert row.multiply_adds == 5 * 16 * 48
 
 
+def test_attention_and_its_projections_count_all_their_work(tmp_path):
+    model = graph(
+        """(float[2, n, 16] x, float[2, 1, n] mask) => (y) {
+            q = MatMul(x, a) k = MatMul(x, b) v = MatMul(x, c) scaled = Mul(q, half)
+            keys = Transpose<perm=[0, 2, 1]>(k) scores = MatMul(scaled, keys)
+            masked = Add(scores, mask) weights = Softmax(masked) y = MatMul(weights, v) }""",
+        half=0.5,
+        **dict.fromkeys("abc", (16, 16)),
+    )
+    onnxwright.compile(model, library := tmp_path / "m.so", verify=False)
+    [side] = onnxwright.bench(library, dims={"n": 5}, profile=True, **QUICKLY).results
+    [attention] = [row for row in side.nodes if row.kernel == "attention"]
+    assert {attention.node, *attention.fused} >= {"scores", "masked", "weights", "y"}
+    assert attention.multiply_adds == 2 * (2 * 5 * 5 * 16)
+    assert sum(row.multiply_adds for row in side.nodes) == 1600 + 3 * (2 * 5 * 16 * 16)
+
+
 def test_a_trace_has_nodes_inside_their_modules(profiled, folder):
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
     spans = {each["name"]: each for each in events if each["pid"] == 2 and each["ph"] == "X"}

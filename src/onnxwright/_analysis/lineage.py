@@ -151,6 +151,10 @@ def _absorb(
         hosts[node] = host
         groups[host].append(node)
 
+    for node in filter(_is_projection, gone):  # Those of one input may have become a wider one.
+        siblings = filter(_is_projection, node.inputs[0].readers)
+        if sibling := next(filter(hosts.__contains__, siblings), None):
+            join(node, hosts[sibling])
     for node in (each for each in gone if each.kind not in COST):
         before = [
             hosts[source]
@@ -164,6 +168,11 @@ def _absorb(
         after = [hosts[each] for value in node.outputs for each in value.readers if each in hosts]
         if after and node not in hosts:
             join(node, after[0])
+
+
+def _is_projection(node: Node) -> bool:
+    weight = node.input(1)
+    return node.kind in ("MatMul", "Gemm") and weight is not None and weight.constant is not None
 
 
 def _computing(nodes: list[Node]) -> Iterator[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxwright._ir import Node, Shape
 from onnxwright._native.codegen.code import Task
-from onnxwright._native.codegen.deferred import KernelResult, Operand, stored
+from onnxwright._native.codegen.deferred import Deferred, KernelResult, Operand, stored
 from onnxwright._native.codegen.emitter import Emitter, emits
 from onnxwright._native.codegen.strides import estimate
 from onnxwright._native.codegen.terms import Term, kernel_under, reads, task_on_blocks
@@ -45,9 +45,15 @@ def _widened(code: Emitter, operand: Operand, dims: Shape) -> Operand:
 
     A mask or the values could widen a dynamic axis of the scores, though they seldom do.
     """
-    own = tuple(map(code.resolve, operand.dims))
     if isinstance(operand, View) or operand.view is not None:
         return operand
+    result = _stretched(code, operand, dims)
+    result.nodes = operand.nodes
+    return result
+
+
+def _stretched(code: Emitter, operand: Deferred, dims: Shape) -> Deferred:
+    own = tuple(map(code.resolve, operand.dims))
     if isinstance(operand, Term):
         parts = [_widened(code, each, dims) for each in operand.operands]
         if any(new is not old for new, old in zip(parts, operand.operands)):
@@ -101,17 +107,19 @@ def _attend(
     # The heads are likely to be merged as they were split.
     order = order or (q.order if q.order[-1] == q.rank - 1 else None)
     y = code.allocate(v.dtype, (*batch, rows, v.dims[-1]), order)
-    code.kernel(
-        "attention",
-        "attention",
-        **in_batch(batch, q=q, k=k, v=v, y=y, **({"mask": mask} if mask else {})),
-        rows=rows,
-        depth=q.dims[-1],
-        keys=keys,
-        columns=v.dims[-1],
-        before=before,
-        after=after,
-    )
+    masking = weights.scores.nodes if mask and isinstance(weights.scores, Term) else ()
+    with code.computing((*weights.product.nodes, *masking, *weights.nodes, *code.nodes)):
+        code.kernel(
+            "attention",
+            "attention",
+            **in_batch(batch, q=q, k=k, v=v, y=y, **({"mask": mask} if mask else {})),
+            rows=rows,
+            depth=q.dims[-1],
+            keys=keys,
+            columns=v.dims[-1],
+            before=before,
+            after=after,
+        )
     return y
 
 
