@@ -133,6 +133,7 @@ def packed(_, x):
         (packed, "the padded batch"),
     ],
 )
-def test_what_cannot_be_captured_gets_its_line_and_a_way_out(path, forward, message):
+def test_what_cannot_be_captured_gets_its_line_and_a_way_out(path, forward, message, capsys):
     text = refusal(module(forward), torch.randn(4, 3), path, ({0: "n"},))
     assert re.search(rf"(?s)not-capturable\] test_sizes\.py:\d+ .*{message}", text)
+    assert "def forward" not in capsys.readouterr().err

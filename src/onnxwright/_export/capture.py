@@ -7,6 +7,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import SymInt
@@ -101,7 +102,9 @@ def _symbolic_len(sized: Any) -> Any:
 @contextlib.contextmanager
 def _explaining_failure(decisions: Decisions, axes: Mapping[Any, Axis]) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # PyTorch prints all that it has traced before a failure, which would bury the cause.
+        unprinted = mock.patch("torch.export._trace.print", create=True)
+        with warnings.catch_warnings(action="ignore"), unprinted:
             yield
     except Exception as error:  # It is the user's code that runs here.
         raise capture_error(error, decisions, axes) from error
