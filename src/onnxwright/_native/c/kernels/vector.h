@@ -19,16 +19,18 @@ typedef int32_t ow_mask __attribute__((vector_size(4 * OW_LANES)));
 typedef uint32_t ow_words __attribute__((vector_size(4 * OW_LANES)));
 typedef float ow_unaligned __attribute__((vector_size(4 * OW_LANES), aligned(4), may_alias));
 
+#define OW_FOUR(first, d) (first) ^ (d), (first + 1) ^ (d), (first + 2) ^ (d), (first + 3) ^ (d)
+#define OW_EACH_LANE OW_LANES_XOR(0)
 #if OW_LANES == 16
-#define OW_EACH_LANE 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define OW_LANES_XOR(d) OW_FOUR(0, d), OW_FOUR(4, d), OW_FOUR(8, d), OW_FOUR(12, d)
 #define OW_ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define OW_ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #elif OW_LANES == 8
-#define OW_EACH_LANE 0, 1, 2, 3, 4, 5, 6, 7
+#define OW_LANES_XOR(d) OW_FOUR(0, d), OW_FOUR(4, d)
 #define OW_ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
 #define OW_ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
 #else
-#define OW_EACH_LANE 0, 1, 2, 3
+#define OW_LANES_XOR(d) OW_FOUR(0, d)
 #define OW_ZIP_LOW 0, 4, 1, 5
 #define OW_ZIP_HIGH 2, 6, 3, 7
 #endif
@@ -38,6 +40,9 @@ typedef float ow_unaligned __attribute__((vector_size(4 * OW_LANES), aligned(4),
 #else
 #define OW_SHUFFLE(a, b, lanes) __builtin_shuffle(a, b, (ow_mask){lanes})
 #endif
+
+/* Each lane changes places with the one that is `distance` away, a power of two. */
+#define OW_SWAPPED(v, distance) OW_SHUFFLE(v, v, OW_LANES_XOR((distance) % OW_LANES))
 
 OW_INLINE ow_vector ow_splat(float x) { return x - (ow_vector){0}; }
 OW_INLINE ow_vector ow_load(const float *at) { return *(const ow_unaligned *)at; }
@@ -118,10 +123,10 @@ OW_INLINE ow_vector ow_vmax(ow_vector a, ow_vector b) {
 }
 
 OW_INLINE float ow_lane_sum(ow_vector v) {
-    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
-        v = OW_SHUFFLE(v, v, OW_ZIP_LOW) + OW_SHUFFLE(v, v, OW_ZIP_HIGH);
-    }
-    return v[0];
+    if (OW_LANES > 8) v += OW_SWAPPED(v, 8);
+    if (OW_LANES > 4) v += OW_SWAPPED(v, 4);
+    v += OW_SWAPPED(v, 2);
+    return (v + OW_SWAPPED(v, 1))[0];
 }
 
 /* Lane i is the sum of the lanes of `v[i]`, for OW_LANES vectors, which are used up. */
@@ -136,10 +141,10 @@ OW_INLINE ow_vector ow_lane_sums(ow_vector *v) {
 }
 
 OW_INLINE float ow_lane_max(ow_vector v) {
-    OW_UNROLLED for (int left = OW_LANES; left > 1; left /= 2) {
-        v = ow_vmax(OW_SHUFFLE(v, v, OW_ZIP_LOW), OW_SHUFFLE(v, v, OW_ZIP_HIGH));
-    }
-    return v[0];
+    if (OW_LANES > 8) v = ow_vmax(v, OW_SWAPPED(v, 8));
+    if (OW_LANES > 4) v = ow_vmax(v, OW_SWAPPED(v, 4));
+    v = ow_vmax(v, OW_SWAPPED(v, 2));
+    return ow_vmax(v, OW_SWAPPED(v, 1))[0];
 }
 
 /* As ow_decay. */
