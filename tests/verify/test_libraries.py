@@ -11,6 +11,7 @@ import onnxwright
 from onnxwright._io import read
 from onnxwright._native.operators import activations
 from onnxwright._pipeline.building import BuildLibrary
+from onnxwright._report.text import largest_error_text
 
 A = (np.random.default_rng(0).standard_normal((16, 16)) / 4).astype(np.float32)
 TEXT = """(float[N, 16] x) => (float[N, 16] y) {
@@ -84,6 +85,7 @@ def test_ties_in_quantized_layers_may_fall_either_way(tmp_path):
     verification = onnxwright.compile(quantized, tmp_path / "model.so").verification
     assert verification.status == "passed"
     assert "each stretch before it agrees" in verification.outputs[0].reason
+    assert "within a stretch" in largest_error_text(verification)
 
 
 @pytest.mark.parametrize(("shift", "status"), [(0.0, "passed"), (0.5, "failed")])

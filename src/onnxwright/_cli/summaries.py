@@ -11,6 +11,7 @@ from onnxwright._report.text import (
     counted,
     disagreement_text,
     error_text,
+    largest_error_text,
     notable_first,
     output_error_text,
     run_text,
@@ -46,8 +47,7 @@ def show_notes(notes: Sequence[str]) -> None:
 def show_verification(verification: Verification) -> None:
     if verification.status == "passed":
         runs = counted(len(verification.runs), "input set")
-        error = f"the largest relative error is {error_text(verification.max_error)}"
-        say(f"Verified on {runs}; {error}.", "good")
+        say(f"Verified on {runs}; the {largest_error_text(verification)}.", "good")
     elif verification.status == "skipped":
         say(f"Not verified. {verification.reason}", "doubtful")
     else:

@@ -83,6 +83,13 @@ def error_text(error: float | None) -> str:
     return "0" if error == 0 else f"{error:.1e}"
 
 
+def largest_error_text(verification: Verification) -> str:
+    """An output that was judged by its stretches may have a larger one at its end."""
+    largest = verification.max_error
+    is_exceeded = any(o.reason and (o.error or 0) > (largest or 0) for o in verification.outputs)
+    return f"largest relative error {'within a stretch ' * is_exceeded}is {error_text(largest)}"
+
+
 def output_error_text(output: OutputComparison) -> str:
     if not output.compared:
         return "not compared"

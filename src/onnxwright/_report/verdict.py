@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from onnxwright._errors import ModelError, VerificationError
 from onnxwright._report.quantized import measured_text
-from onnxwright._report.text import Tone, counted, disagreement_text, error_text
+from onnxwright._report.text import Tone, counted, disagreement_text, largest_error_text
 from onnxwright._report.timings import conditions_text, headline
 from onnxwright._results import (
     BenchResult,
@@ -77,5 +77,5 @@ def _on_comparison(verification: Verification, agreement: str) -> Verdict:
         )
     detail = f"Compared on {counted(len(verification.runs), 'input set')}."
     if verification.max_error is not None:
-        detail += f" The largest relative error is {error_text(verification.max_error)}."
+        detail += f" The {largest_error_text(verification)}."
     return Verdict("good", f"Verified: {agreement}", detail)
