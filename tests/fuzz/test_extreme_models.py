@@ -46,6 +46,14 @@ def test_large_weights_are_still_joined():
     assert operators(onnxwright.optimize(model, verify=False).model) == []
 
 
+@pytest.mark.parametrize("rows, folds", [(5 << 10, True), (17 << 10, False)])
+def test_the_norm_of_a_large_weight_is_folded_up_to_a_limit(rows, folds):
+    model = graph("() => (y) { y = ReduceL2(w, a) }", w=np.ones((rows, 1024), np.float32), a=[0])
+    result = onnxwright.optimize(model, verify=False).model
+    assert operators(result) == ["ReduceL2"] * (not folds)
+    np.testing.assert_allclose(run(result, {})[0], rows**0.5, rtol=1e-6)
+
+
 def test_a_size_beyond_int64_is_an_error():
     model = graph("(float[4] x) => (y) { t = Tile(x, r) y = Shape(t) }", r=[1 << 62])
     assert "shape-value" in errors(model)

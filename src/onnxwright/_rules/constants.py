@@ -20,6 +20,8 @@ from onnxwright._runtime import open_session
 rule = RULES = RuleSet()
 
 _MOST_RUNTIME_ELEMENTS = 1 << 22
+_MOST_WEIGHT_ELEMENTS = 1 << 24
+"""More may be read of a stored weight, such as one under weight normalization."""
 _MOST_TRIPS = 1000
 
 
@@ -116,9 +118,10 @@ def fold_on_runtime(node: Node, op: Builder) -> Patch:
 
 def _is_bounded(node: Node, sources: list[Value]) -> bool:
     """Whether evaluating the node takes little time and memory."""
-    tensors = [value.constant for value in sources]
-    if not all(tensor and tensor.size <= _MOST_RUNTIME_ELEMENTS for tensor in tensors):
-        return False
+    for value in sources:
+        most = _MOST_RUNTIME_ELEMENTS if value.producer else _MOST_WEIGHT_ELEMENTS
+        if value.constant is None or value.constant.size > most:
+            return False
     inner = [each for graph in node.subgraphs for each in graph.all_nodes()]
     if any(each.op == "Loop" or has_trait(each, Trait.UNFOLDABLE) for each in inner):
         return False
