@@ -27,13 +27,13 @@ def compiled(model: ModelProto, tmp_path: Path, cpu: str = "native") -> onnxwrig
     return onnxwright.ExecutionSession(library)
 
 
-def on_each_cpu(model: ModelProto, tmp_path: Path) -> Iterator[tuple]:
+def on_each_cpu(model: ModelProto, tmp_path: Path, **options) -> Iterator[tuple]:
     """One library, held to each instruction set that this processor has in turn."""
     names = [cpu.name for cpu in cpus_of(platform.machine()) if cpu.runs_here]
     onnxwright.compile(model, library := tmp_path / "all.so", cpu=names, verify=False)
     for name in names:
         with mock.patch.dict(os.environ, ONNXWRIGHT_CPU=name):
-            session = onnxwright.ExecutionSession(copy(library, tmp_path / f"{name}.so"))
+            session = onnxwright.ExecutionSession(copy(library, tmp_path / f"{name}.so"), **options)
         yield name, session
 
 

@@ -73,6 +73,53 @@ def test_integer_operators_are_exact_on_each_processor(tmp_path):
                 np.testing.assert_array_equal(got, wanted, f"{cpu}, output {index}, {sizes}")
 
 
+def window_sums(x, zero, filters, zeros=0):
+    """With a padding of 1."""
+    padded = np.pad(x.astype(np.float64) - zero, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    weights = filters.astype(np.float64) - np.reshape(zeros, (-1, 1, 1, 1))
+    return np.einsum("nchwij,fcij->nfhw", windows, weights, optimize=True)
+
+
+def test_windows_of_3_by_3_are_exact_in_winograds_form(tmp_path):
+    """The deepest sums that it takes, and the first that it must not, are as large as can be."""
+    few, many = bytes_of(np.int8, 5, 36, 3, 3), bytes_of(np.int8, 83, 36, 3, 3)
+    lowest = {f"lowest{n}": np.full((2, n, 3, 3), -128, np.int8) for n in (916, 920)}
+    zeros, scales, conv = bytes_of(np.int8, 83), powers_of_two(83), "<pads=[1, 1, 1, 1]>"
+    model, _ = packed(
+        "uint8[N, 36, H, W] x, uint8[1, 916, 14, 14] deep, uint8[1, 920, 14, 14] deeper",
+        [
+            f"ConvInteger{conv}(x, few, middle)",
+            f"ConvInteger{conv}(x, many, middle, zeros)",
+            "h = DequantizeLinear(x, #0.5, middle); w = DequantizeLinear<axis=0>(many, scales);"
+            f" c = Conv{conv}(h, w); y = Relu(c)",
+            f"ConvInteger{conv}(deep, lowest916, none, highest)",
+            f"ConvInteger{conv}(deeper, lowest920, none, highest)",
+        ],
+        21,
+        few=few,
+        many=many,
+        zeros=zeros,
+        scales=scales,
+        middle=np.uint8(131),
+        none=np.uint8(0),
+        highest=np.int8(127),
+        **lowest,
+    )
+    functions = [call.function for call in plan_of(model).calls if "product" in call.kernel]
+    assert functions == ["ow_byte_winograd"] * 4 + ["ow_product"]
+    full = [np.full((1, n, 14, 14), 255, np.uint8) for n in (916, 920)]
+    deepest = [window_sums(x, 0, w, 127) for x, w in zip(full, lowest.values())]
+    for cpu, session in on_each_cpu(model, tmp_path, threads=2):
+        for batch, height, width in [(1, 3, 4), (2, 11, 13), (1, 2, 150), (3, 40, 7)]:
+            x = bytes_of(np.uint8, batch, 36, height, width)
+            scaled = window_sums(x, 131, many) * 0.5 * scales[:, None, None]
+            wanted = [window_sums(x, 131, few), window_sums(x, 131, many, zeros)]
+            wanted += [np.maximum(scaled, 0), *deepest]
+            for got, each in zip(session.run([x, *full]), wanted, strict=True):
+                np.testing.assert_array_equal(got, each, f"{cpu}, {x.shape}")
+
+
 def residual_network():
     text = (
         through_bytes("x", "start") + "w = DequantizeLinear<axis=0>(filters, by_filter);"

@@ -40,6 +40,8 @@ _MOST_DEPTH = 2**31 // 255**2
 """No sum of so many products overflows."""
 _MOST_EXACT_TAPS = 2**24 // 255**2
 """Nor is one of so many rounded as a float."""
+_WINOGRAD_CHANNELS = range(32, _MOST_DEPTH // 9 // 4, 4)
+"""Those that `kernels/byte_winograd.h` takes."""
 
 
 class _Weights(NamedTuple):
@@ -116,6 +118,7 @@ def _multiplied(
     order: tuple[int, ...],
     tap_axes: int = 0,
     groups: int = 1,
+    kernel: str = "product",
 ) -> KernelResult:
     def write(target: View, finish: Task | None) -> None:
         multiply(
@@ -129,6 +132,7 @@ def _multiplied(
             groups=groups,
             scales=weights.scales,
             zero=x.zero_argument(code),
+            kernel=kernel,
         )
 
     return KernelResult(weights.dtype, dims, order, write, needs_target=False)
@@ -155,7 +159,14 @@ def _convolution(
         code, zero_padded(code, x.integers, geometry.before, geometry.after, x.zero)
     )
     rows = windows_of(padded, geometry, dims[2:])
-    return _multiplied(code, x, rows, weights, dims, channels_last(len(dims)), taps, groups)
+    is_tiled = weights.matrices and groups == 1 and _suits_winograd(geometry, channels)
+    order, kernel = channels_last(len(dims)), "byte_winograd" if is_tiled else "product"
+    return _multiplied(code, x, rows, weights, dims, order, taps, groups, kernel)
+
+
+def _suits_winograd(geometry: Geometry, channels: Dim) -> bool:
+    is_plain = geometry.kernel == (3, 3) and set(geometry.strides + geometry.dilations) == {1}
+    return is_plain and channels in _WINOGRAD_CHANNELS
 
 
 def dequantized_product(

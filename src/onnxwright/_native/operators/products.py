@@ -61,14 +61,20 @@ def multiply(
     groups: int = 1,
     scales: View | None = None,
     zero: Argument = None,
+    kernel: str = "product",
 ) -> None:
-    """`a` has the rows of `target`, then `tap_axes`, then all groups' channels, which are dense."""
+    """`a` has the rows of `target`, then `tap_axes`, then all groups' channels, which are dense.
+
+    Another `kernel` takes the same fields, with every axis of the rows.
+    """
     rows, depth = target.rank - 1, Depth.of(a, tap_axes, groups)
-    dims, (a_strides, c_strides) = merged(target.dims[:-1], a.strides[:rows], target.strides[:-1])
+    dims, a_strides, c_strides = target.dims[:-1], a.strides[:rows], target.strides[:-1]
+    if kernel == "product":
+        dims, (a_strides, c_strides) = merged(dims, a_strides, c_strides)
     code.kernels[weights.multiplier] = None
     code.kernel(
-        "product",
-        "product",
+        kernel,
+        kernel,
         _TITLES[weights.multiplier],
         multiply=Raw("ow_multiplier *", f"ow_{weights.multiplier}"),
         a=a,

@@ -44,7 +44,12 @@ OW_INLINE ow_integers ow_splat_quad(const void *at) {
     return quad + (ow_integers){0};
 }
 
-/* In each lane, the sum of two products. Each product must fit 16 bits. */
+/* In each lane, the sum of two products. Each must fit 16 bits, unless OW_WIDE_DOT_SHORTS. */
+#if defined(OW_X86) || defined(__wasm_simd128__)
+#define OW_WIDE_DOT_SHORTS 1
+#else
+#define OW_WIDE_DOT_SHORTS 0
+#endif
 OW_INLINE ow_integers ow_dot_shorts(ow_shorts a, ow_shorts b) {
 #ifdef OW_X86
     return (ow_integers)OW_X86(madd_epi16)((ow_register)a, (ow_register)b);
