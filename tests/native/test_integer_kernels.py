@@ -81,20 +81,33 @@ def window_sums(x, zero, filters, zeros=0):
     return np.einsum("nchwij,fcij->nfhw", windows, weights, optimize=True)
 
 
+def product_functions(model):
+    return [call.function for call in plan_of(model).calls if "product" in call.kernel]
+
+
+@pytest.mark.parametrize(
+    ("channels", "attributes"),
+    [(920, ""), (28, ""), (34, ""), (32, "<strides=[1, 2]>"), (32, "<dilations=[2, 1]>")],
+)
+def test_winograds_form_is_only_for_windows_that_it_sums_exactly(channels, attributes):
+    inputs, filters = f"uint8[N, {channels}, H, W] x", bytes_of(np.int8, 4, channels, 3, 3)
+    model, _ = packed(inputs, [f"ConvInteger{attributes}(x, filters)"], 21, filters=filters)
+    assert product_functions(model) == ["ow_product"]
+
+
 def test_windows_of_3_by_3_are_exact_in_winograds_form(tmp_path):
-    """The deepest sums that it takes, and the first that it must not, are as large as can be."""
+    """The deepest sums that it takes are as large as can be."""
     few, many = bytes_of(np.int8, 5, 36, 3, 3), bytes_of(np.int8, 83, 36, 3, 3)
-    lowest = {f"lowest{n}": np.full((2, n, 3, 3), -128, np.int8) for n in (916, 920)}
+    lowest, full = np.full((2, 916, 3, 3), -128, np.int8), np.full((1, 916, 14, 14), 255, np.uint8)
     zeros, scales, conv = bytes_of(np.int8, 83), powers_of_two(83), "<pads=[1, 1, 1, 1]>"
     model, _ = packed(
-        "uint8[N, 36, H, W] x, uint8[1, 916, 14, 14] deep, uint8[1, 920, 14, 14] deeper",
+        "uint8[N, 36, H, W] x, uint8[1, 916, 14, 14] deep",
         [
             f"ConvInteger{conv}(x, few, middle)",
             f"ConvInteger{conv}(x, many, middle, zeros)",
             "h = DequantizeLinear(x, #0.5, middle); w = DequantizeLinear<axis=0>(many, scales);"
             f" c = Conv{conv}(h, w); y = Relu(c)",
-            f"ConvInteger{conv}(deep, lowest916, none, highest)",
-            f"ConvInteger{conv}(deeper, lowest920, none, highest)",
+            f"ConvInteger{conv}(deep, lowest, none, highest)",
         ],
         21,
         few=few,
@@ -104,19 +117,17 @@ def test_windows_of_3_by_3_are_exact_in_winograds_form(tmp_path):
         middle=np.uint8(131),
         none=np.uint8(0),
         highest=np.int8(127),
-        **lowest,
+        lowest=lowest,
     )
-    functions = [call.function for call in plan_of(model).calls if "product" in call.kernel]
-    assert functions == ["ow_byte_winograd"] * 4 + ["ow_product"]
-    full = [np.full((1, n, 14, 14), 255, np.uint8) for n in (916, 920)]
-    deepest = [window_sums(x, 0, w, 127) for x, w in zip(full, lowest.values())]
+    assert product_functions(model) == ["ow_byte_winograd"] * 4
+    deepest = window_sums(full, 0, lowest, 127)
     for cpu, session in on_each_cpu(model, tmp_path, threads=2):
         for batch, height, width in [(1, 3, 4), (2, 11, 13), (1, 2, 150), (3, 40, 7)]:
             x = bytes_of(np.uint8, batch, 36, height, width)
             scaled = window_sums(x, 131, many) * 0.5 * scales[:, None, None]
             wanted = [window_sums(x, 131, few), window_sums(x, 131, many, zeros)]
-            wanted += [np.maximum(scaled, 0), *deepest]
-            for got, each in zip(session.run([x, *full]), wanted, strict=True):
+            wanted += [np.maximum(scaled, 0), deepest]
+            for got, each in zip(session.run([x, full]), wanted, strict=True):
                 np.testing.assert_array_equal(got, each, f"{cpu}, {x.shape}")
 
 

@@ -1,6 +1,7 @@
 #include "kernels/byte_winograd.h"
 
 #include "kernels/integer_dot.h"
+#include "kernels/product.h"
 #include "kernels/walk.h"
 
 #define POINTS 16
