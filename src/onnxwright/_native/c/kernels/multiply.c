@@ -3,7 +3,7 @@
 #include "kernels/vector.h"
 
 /* The depth that is summed in registers. So much of a panel stays cached while the rows pass. */
-#define MOST_DEPTH 384
+#define MOST_DEPTH (OW_LANES == 8 ? 768 : 384)
 #define MOST_DECODED_DEPTH (OW_PANEL_STRIPS == 1 ? MOST_DEPTH : 128)
 
 /* So few rows are multiplied one by one as the weights are decoded. */
